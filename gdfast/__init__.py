@@ -1,0 +1,56 @@
+"""Gradient descent that lands on the minimum of raw data, with no tuning."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gdfast import _core, losses, optimizers, schedules
+from gdfast._data.threads import thread_count as _thread_count
+from gdfast._errors import ConvergenceWarning, DivergenceError
+from gdfast._fit import fit, fit_chunks
+from gdfast._gradient_descent import gradient_descent
+from gdfast._minimize import minimize
+from gdfast._objective import Objective
+from gdfast._result import History, MinimizeResult, Result
+from gdfast._version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from gdfast import plot as plot
+    from gdfast._estimators import GDClassifier as GDClassifier
+    from gdfast._estimators import GDRegressor as GDRegressor
+
+# The names that need an extra are left out, so that `import *` works without it.
+__all__ = [
+    "ConvergenceWarning",
+    "DivergenceError",
+    "History",
+    "MinimizeResult",
+    "Objective",
+    "Result",
+    "__version__",
+    "build_info",
+    "fit",
+    "fit_chunks",
+    "gradient_descent",
+    "losses",
+    "minimize",
+    "optimizers",
+    "schedules",
+]
+
+
+def build_info() -> dict[str, Any]:
+    """The version, the instruction set in use, those this CPU offers, and the default threads."""
+    return {
+        "version": __version__,
+        "isa": _core.ISA,
+        "available_isas": _core.AVAILABLE,
+        "threads": _thread_count(None),
+    }
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return importlib.import_module("gdfast.plot")
+    if name in ("GDClassifier", "GDRegressor"):
+        return getattr(importlib.import_module("gdfast._estimators"), name)
+    raise AttributeError(f"module 'gdfast' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""The default solver: preconditioned descent with quasi-Newton memory."""

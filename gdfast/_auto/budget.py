@@ -1,0 +1,35 @@
+"""Which preconditioner a problem can afford. Work is counted in dense entries read once."""
+
+from gdfast._cost import Cost
+from gdfast.losses import Softmax
+
+WIDEST_MATRIX = 2048
+MOST_SAMPLE_ENTRIES = 2**23
+CALL_WORK = 200_000  # the Python around a pass
+
+
+class Budget:
+    def __init__(self, cost: Cost) -> None:
+        source, d, k = cost.source, cost.d + 1, cost.k
+        n, length = source.n, source.stored / source.n + 1
+        matrices = k if isinstance(cost.loss, Softmax) else 1
+        row = length * (4 if source.sparse else 1) * (1 + k / 3) + 12 * k
+        gram_row = matrices * (row / k + length**2 * (2 if source.sparse else 1 / 30))
+        self.pass_work = n * row + CALL_WORK + 40 * k * d
+        self.is_small = n * row < 2e6
+
+        # A sample costs part of a pass, and each pass then divides the excess by size / d.
+        size = min(n / 16, 0.5 * n * row / gram_row, MOST_SAMPLE_ENTRIES / length)
+        size = max(size, 8 * d, 2000)
+        self.sample_size = n if 3 * size > n or self.is_small else int(size)
+        self.matrix_work = self.sample_size * gram_row + matrices * d**3 / 25
+
+        # Few dense rows are better served by their n x n matrix. That knows nothing of L1.
+        self.by_rows = (
+            d > max(2 * n, 256) and not (source.sparse or cost.l1) and n * d <= 4 * MOST_SAMPLE_ENTRIES
+        )
+        if self.by_rows:
+            self.matrix_work = n * n * d / 20 + matrices * n**3 / 25
+        side = n if self.by_rows else d
+        self.has_matrix = side <= WIDEST_MATRIX and matrices * side * side <= 4 * WIDEST_MATRIX**2
+        self.matrix_passes = self.matrix_work / self.pass_work

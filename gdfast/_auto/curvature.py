@@ -1,0 +1,153 @@
+"""Keeps a preconditioner fit for use: draws its sample, and renews it as the cost changes."""
+
+import math
+
+import numpy as np
+
+from gdfast._auto import sampling
+from gdfast._auto.budget import Budget
+from gdfast._auto.columns import Columns
+from gdfast._auto.preconditioners import Diagonal, Full, Preconditioner, Wide
+from gdfast._auto.sampling import Sample
+from gdfast._cost import Cost
+from gdfast._data.block import LossCode
+from gdfast._types import Array
+from gdfast.losses import Softmax, Squared
+
+LEAST_DAMPING = 1e-9
+RARE = 16  # a column with fewer non-zeros than this in the sample is poorly known
+AFFORDABLE_PASSES = 30  # a matrix that costs more must wait until the diagonal has proved slow
+
+
+class Curvature:
+    def __init__(self, cost: Cost, columns: Columns, budget: Budget, sample: Sample | None) -> None:
+        self.cost, self.columns, self.budget, self.sample = cost, columns, budget, sample
+        self.is_constant = isinstance(cost.loss, Squared)
+        self.use_matrix = starts_with_matrix(budget)
+        self.careful = False
+        self.damping = 0.1  # read by the losses that have straight parts
+        self.model: Preconditioner | None = None
+        self.built_with: Array | None = None  # the sample's curvatures
+        self.passes = self.built_at = self.drawn_at = self.draws = 0
+        self.checked_nullity = 0
+
+    @property
+    def overweight(self) -> float:
+        """A bound on how many times the model overstates the curvature that it was built at.
+
+        The sample's rows are among all the rows, so unweighted they can only understate it.
+        """
+        if not isinstance(self.model, Full) or isinstance(self.cost.loss, Softmax):
+            return math.inf
+        assert self.sample is not None
+        return self.sample.overweight
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.use_matrix and self.sample is not None and self.sample.overweight > 1
+
+    def code(self) -> LossCode | None:
+        return None if self.is_constant else (*self.cost.code[:4], self.damping)
+
+    def _sample_curvatures(self, theta: Array) -> Array | None:
+        assert self.sample is not None
+        code = self.code()
+        return None if code is None else self.sample.block.curvatures(code, theta)
+
+    def build(self, theta: Array, curvatures: Array | None = None) -> Preconditioner:
+        self.built_at = self.passes
+        if not self.use_matrix:
+            self.model = Diagonal(self.cost, self.columns, self.code(), theta)
+            return self.model
+        if self.sample is None:
+            self.sample = sampling.draw_evenly(self.cost.source, self.budget.sample_size)
+        self.built_with = self._sample_curvatures(theta) if curvatures is None else curvatures
+        block = self.sample.block
+        if self.budget.by_rows:
+            self.model = Wide(self.cost, self.columns, block, self.built_with)
+            return self.model
+        self.model = Full(self.cost, self.columns, block, self.built_with, self.careful)
+        if self.is_sampled and self._sample_misses_rows(self.model):
+            return self.redraw(theta)
+        return self.model
+
+    def _sample_misses_rows(self, model: Full) -> bool:
+        assert self.sample is not None
+        # A direction that the sample does not span may be spanned by rows outside it. Only a
+        # draw that finds no such row settles that.
+        if (nullity := model.nullity()) != self.checked_nullity:
+            self.checked_nullity = nullity
+            if nullity:
+                return True
+        if self.draws == 0:
+            moments = self.columns.moments
+            seen = moments.nonzero * (self.budget.sample_size / moments.rows)
+            if ((seen < RARE) & self.columns.free[:-1]).any():
+                return True
+        if (weights := model.weights[0]) is None or 0 < self.draws and self.passes == self.drawn_at:
+            return False
+        few = min(0.1 * len(weights), 20 * self.cost.d)
+        return bool(weights.sum() ** 2 <= few * np.einsum("i,i->", weights, weights))
+
+    def redraw(self, theta: Array) -> Preconditioner:
+        assert isinstance(self.model, Full)
+        self.draws, self.drawn_at = self.draws + 1, self.passes
+        probes = self.model.probes(sampling.PROBES, self.draws)
+        self.model = self.sample = None  # so that two samples are never held at once
+        self.sample = sampling.draw_by_leverage(
+            self.cost.source, self.budget.sample_size, probes, self.code(), theta, self.draws
+        )
+        return self.build(theta)
+
+    def renewed(self, theta: Array, slow: bool) -> bool:
+        """Rebuild the model if that should pay. `slow`: the last step fell short of its promise."""
+        age, budget = self.passes - self.built_at, self.budget
+        if self.model is None:
+            self.build(theta)
+        elif age == 0:
+            return False
+        elif not self.use_matrix:
+            self.use_matrix = budget.has_matrix and self.passes >= budget.matrix_passes
+            if not self.use_matrix and (self.is_constant or age < 2 * self.built_at + 3):
+                return False
+            self.build(theta)
+        elif slow and self.is_sampled and self.passes - self.drawn_at >= self._redraw_interval():
+            self.redraw(theta)
+        else:
+            now, then = self._sample_curvatures(theta), self.built_with
+            if now is None or then is None:
+                return False
+            change = np.abs(now - then).sum() / (now.sum() + 1e-300)
+            overdue = slow and age >= budget.matrix_passes and self.drift(theta, now) > 2
+            if not overdue and change <= min(0.05 * budget.matrix_passes, 0.5):
+                return False
+            self.build(theta, now)
+        return True
+
+    def _redraw_interval(self) -> float:
+        return (2 if self.is_constant else 5) * 3**self.draws + self.budget.matrix_passes
+
+    def drift(self, theta: Array, now: Array | None = None) -> float:
+        """The most that any sampled row's curvature has fallen since the model was built."""
+        now = self._sample_curvatures(theta) if now is None else now
+        if now is None or self.built_with is None:
+            return 1.0
+        return max(float((self.built_with / (now + 1e-300)).max(initial=0.0)), 1.0)
+
+    def strengthened(self, theta: Array) -> bool:
+        """Build a better model than the present one, if there is any."""
+        if not self.use_matrix and self.budget.has_matrix:
+            self.use_matrix = True
+        elif isinstance(self.model, Full) and not self.careful:
+            self.careful = True
+            if self.is_sampled:
+                self.redraw(theta)
+                return True
+        elif self.is_constant or self.passes - self.built_at < 30:
+            return False
+        self.build(theta)
+        return True
+
+
+def starts_with_matrix(budget: Budget) -> bool:
+    return budget.has_matrix and budget.matrix_passes <= AFFORDABLE_PASSES

@@ -1,0 +1,93 @@
+"""The inverse of a curvature matrix, however near to singular it is."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gdfast._core import kernels
+from gdfast._types import EPSILON, Array
+
+# Forming the matrix squares the condition number of the rows, so it says nothing reliable about
+# directions weaker than this.
+WEAK = 1e-10
+
+
+class Factor(Protocol):
+    nullity: int
+
+    def solve(self, vectors: Array) -> Array:
+        """The pseudo-inverse times each row."""
+
+    def probes(self, noise: Array) -> Array:
+        """Vectors u with mean (x . u)^2 the leverage of x; huge where x is outside the span."""
+
+
+class Rows(NamedTuple):
+    """The rows R behind a matrix R'R, for measuring its weak directions directly."""
+
+    times: Callable[[Array], Array]  # R V
+    back: Callable[[Array], Array]  # R' T
+    scale: Array  # of each column of R, in the whole data
+    magnitude: Array  # the same before any origin was subtracted
+
+
+@cache
+def _irregular(size: int) -> Array:
+    return np.cos(np.arange(1.0, size + 1) ** 2)[None]
+
+
+class Cholesky:
+    nullity = 0
+
+    def __init__(self, matrix: Array) -> None:
+        self.lower = np.linalg.cholesky(matrix)
+        scale = np.sqrt(matrix.diagonal())
+        if not np.abs(self.solve(scale * _irregular(len(scale))) * scale).max() < 1 / WEAK:
+            raise np.linalg.LinAlgError("too near to singular")
+
+    def solve(self, vectors: Array) -> Array:
+        solved = vectors.copy()
+        kernels.solve_factored(self.lower, solved)
+        return solved
+
+    def probes(self, noise: Array) -> Array:
+        return self.solve(np.einsum("rj,ij->ri", noise, self.lower, order="C"))
+
+
+class Spectral:
+    """Strong directions from the matrix, weak ones from the rows, and null ones left out."""
+
+    def __init__(self, matrix: Array, rows: Rows) -> None:
+        scale = rows.scale[:, None]
+        values, vectors = np.linalg.eigh(matrix / scale / scale.T)
+        is_strong = values > 10 * WEAK * max(values[-1], 1e-200)
+        self.basis = vectors[:, is_strong] / np.sqrt(values[is_strong]) / scale
+        self.null = weak = vectors[:, ~is_strong] / scale
+        if weak.size:
+            weak = weak - self.basis @ (self.basis.T @ rows.back(rows.times(weak)))
+            _, sizes, turn = np.linalg.svd(np.linalg.qr(rows.times(weak), mode="r"))
+            weak = weak @ turn.T
+            rounding = 32 * EPSILON * np.linalg.norm(weak * rows.magnitude[:, None], axis=0)
+            is_real = sizes > rounding
+            self.basis = np.hstack([self.basis, weak[:, is_real] / sizes[is_real]])
+            self.null = weak[:, ~is_real] / (30 * rounding[~is_real])
+        self.nullity = self.null.shape[1]
+
+    def solve(self, vectors: Array) -> Array:
+        solved: Array = (vectors @ self.basis) @ self.basis.T
+        return solved
+
+    def probes(self, noise: Array) -> Array:
+        probes: Array = noise @ np.hstack([self.basis, self.null]).T
+        return probes
+
+
+def factorise(matrix: Array, rows: Callable[[], Rows], careful: bool) -> Factor:
+    if not careful:
+        try:
+            return Cholesky(matrix)
+        except np.linalg.LinAlgError:
+            pass
+    return Spectral(matrix, rows())

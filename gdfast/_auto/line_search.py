@@ -1,0 +1,111 @@
+"""How far to go along a direction. Usually one pass: the full step is tried first."""
+
+import math
+from collections.abc import Callable, Generator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast._auto.memory import dot
+from gdfast._types import Array
+
+MOST_TRIALS = 60
+TRIALS_IN_NOISE = 3
+SUFFICIENT_DECREASE = 1e-4
+FLAT_ENOUGH = 0.9
+
+
+class Point(NamedTuple):
+    x: Array
+    value: float
+    gradient: Array
+
+
+class Line(NamedTuple):
+    direction: Array
+    slope: float  # of the cost at the start; below 0
+    first_step: float = 1.0
+    quadratic: bool = False
+    # With L1 the cost has kinks, so only its value is used, and x is held within `orthant`.
+    kinked: bool = False
+    orthant: Array | None = None
+
+
+class Trial(NamedTuple):
+    step: float
+    value: float
+    slope: float
+
+
+def search(
+    evaluate: Callable[[Array], Point], start: Point, line: Line, noise: float
+) -> Generator[None, None, tuple[Point, float] | None]:
+    """Yields after each pass but the last. Returns a better point and its step, if it finds one.
+
+    Values that differ by less than `noise` cannot be told apart; slopes decide between them.
+    """
+    low, high, best, step = Trial(0.0, start.value, line.slope), None, None, line.first_step
+    for attempt in range(MOST_TRIALS if -line.slope > noise else TRIALS_IN_NOISE):
+        if attempt:
+            yield
+        x = start.x + (line.direction if step == 1 else step * line.direction)
+        if line.orthant is not None:
+            x[x * line.orthant < 0] = 0.0
+        point = evaluate(x)
+        slope = dot(point.gradient, line.direction)
+        if line.kinked:
+            slope += line.slope - dot(start.gradient, line.direction)
+        trial = Trial(step, point.value, slope)
+        if not (math.isfinite(point.value) and math.isfinite(slope)):
+            trial = Trial(step, math.inf, math.inf)
+        if line.quadratic and -line.slope > 1e4 * noise and trial.slope > line.slope:
+            share = line.slope / (line.slope - trial.slope)
+            # Further out, or much lower than the trial, rounding errors would be magnified.
+            if 1e-3 < share < 2:
+                lowest = _on_parabola(start, point, share, step * line.slope)
+                if lowest.value > 1e-3 * point.value:
+                    return lowest, step * share
+        gain = start.value - trial.value
+        lower = gain >= -SUFFICIENT_DECREASE * step * line.slope - noise
+        if lower and (line.kinked or abs(slope) <= -FLAT_ENOUGH * line.slope):
+            return point, step
+        if lower and gain > noise:
+            if slope > 0:
+                return point, step
+            best = point, step
+        if lower and slope < 0:
+            low = trial
+        else:
+            high = trial
+        step = _next_step(low, high, line.kinked)
+        if high is not None and (high.step - low.step) * -line.slope < 0.01 * noise:
+            break
+    return best
+
+
+def _on_parabola(start: Point, end: Point, share: float, descent: float) -> Point:
+    """A quadratic's gradient is linear, so its lowest point on the line needs no further pass."""
+    gradient = np.subtract(end.gradient, start.gradient)
+    gradient *= share
+    gradient += start.gradient
+    # From the end's value, which is the nearer and the smaller.
+    value = end.value + 0.5 * descent * (1 - share) ** 2 / share
+    return Point(start.x + share * (end.x - start.x), value, gradient)
+
+
+def _next_step(low: Trial, high: Trial | None, kinked: bool) -> float:
+    if high is None:
+        return 8 * low.step
+    width = high.step - low.step
+    if low.step > 0 and high.step > 30 * low.step:
+        return math.sqrt(low.step * high.step)
+    share = 0.0
+    if math.isfinite(high.value):
+        rise = (high.value - low.value) / width
+        share = -low.slope / (2 * (rise - low.slope)) if rise > low.slope else 0.5
+        if high.slope > 0 and not kinked:
+            # Slopes find the bottom of a parabola; the tangents' crossing finds that of a V.
+            share = -low.slope / (high.slope - low.slope)
+            if high.value > low.value and high.slope > rise:
+                share = min(share, 2 * (high.slope - rise) / (high.slope - low.slope))
+    return low.step + width * min(max(share, 0.1 if low.step > 0 else 1e-3), 0.5 if kinked else 0.9)

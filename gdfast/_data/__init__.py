@@ -1,0 +1,1 @@
+"""Input checks, and sums over rows wherever those rows are stored."""

@@ -1,0 +1,21 @@
+"""The order in which an epoch visits rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdfast._core import kernels
+from gdfast._types import Array
+
+
+def row_orders(n: int, size: int, rng: "np.random.Generator | None") -> Iterator[Array]:
+    """range(n) in pieces of `size`, in a fresh random order if there is a generator."""
+    if rng is None:
+        for start in range(0, n, size):
+            yield np.arange(start, min(start + size, n), dtype=np.intp)
+        return
+    keys, cursor = rng.bit_generator.random_raw(6).astype(np.uint32), 0
+    for start in range(0, n, size):
+        rows = np.empty(min(size, n - start), np.intp)
+        cursor = kernels.permute(keys, n, cursor, rows)
+        yield rows

@@ -1,0 +1,31 @@
+"""The warning and the error that end a run which did not converge."""
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+
+class ConvergenceWarning(UserWarning):
+    """The run ended away from a minimum. The message names the cause and the fix."""
+
+    __module__ = "gdfast"
+
+
+class DivergenceError(ArithmeticError):
+    """The cost blew up. `result` is the run so far, and `safe_rate` a rate that would work."""
+
+    __module__ = "gdfast"
+
+    def __init__(self, message: str, result: Any = None, safe_rate: float | None = None) -> None:
+        super().__init__(message)
+        self.result, self.safe_rate = result, safe_rate
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f'this needs {module.partition(".")[0]}, from the extra "{extra}": '
+            f'pip install "gdfast[{extra}]"'
+        ) from error

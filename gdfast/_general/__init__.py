@@ -1,0 +1,1 @@
+"""Descent on a caller's own cost."""

@@ -1,0 +1,63 @@
+"""The textbook routine."""
+
+from typing import Any
+
+import numpy as np
+
+from gdfast import _checks
+from gdfast._cost import Cost
+from gdfast._data.arrays import as_float64
+from gdfast._data.block import as_block
+from gdfast._data.sources import InMemory, Stretch
+from gdfast._data.threads import thread_count
+from gdfast._errors import DivergenceError
+from gdfast._fit import make_result
+from gdfast._result import History, Outcome
+from gdfast._run import descending
+from gdfast._textbook import rates, scaling
+from gdfast._textbook.by_rows import WORK_PER_CALL
+from gdfast._textbook.supervisor import divergence, has_diverged
+from gdfast._textbook.walker import Walker
+from gdfast._types import Array, Matrix
+from gdfast.losses import Squared
+from gdfast.optimizers import PLAIN
+from gdfast.schedules import repeated
+
+ENTRIES_WORTH_THREADS = 2**17
+
+
+@descending()
+def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -> Array:
+    """Exactly `n_iter` steps of theta <- theta - alpha / n * x.T @ (x @ theta - y).
+
+    The caller supplies the column of ones. Returns a new array shaped like `theta`, or raises
+    DivergenceError.
+    """
+    rate, n_iter = _checks.real("alpha", alpha), _checks.count("n_iter", n_iter, least=0)
+    block = as_block(x, y, None, "real", thread_count(None))
+    cost = Cost(InMemory(block, "real"), Squared(), 0.0, 0.0, False)
+    given, start = as_float64("theta", theta), cost.zeros()
+    if given.shape not in ((cost.d,), (cost.d, 1), (1, cost.d)):
+        raise ValueError(f"x has {cost.d} columns, but theta has shape {given.shape}")
+    start[0, :-1] = given.ravel()
+    walker, losses = Walker(start, scaling.unscaled(cost.d, False), PLAIN, 0.0, 0.0), []
+    baseline = max(cost.value(start), cost.value(cost.zeros()))
+    if not baseline < np.inf:
+        cost.refuse_non_finite()
+    while walker.steps < n_iter:
+        steps = min(n_iter - walker.steps, WORK_PER_CALL // (2 * block.stored + 32 * block.n) + 16)
+        if block.stored < ENTRIES_WORTH_THREADS:
+            whole = Stretch(block, None, 0, block.n)
+            walker.walk(whole, cost.code, block.n, repeated(rate, steps), 1.0)
+        else:
+            for _ in range(steps):
+                walker.step_along(cost.value_and_gradient(walker.weights)[1], rate)
+        losses.append(loss := cost.value(walker.weights))
+        if has_diverged(loss, baseline, walker.steps == n_iter, is_monotone=True):
+            frame = scaling.unscaled(cost.d, False, cost.source.moments())
+            safe_rate = 1 / rates.top_curvature(cost, frame, block.n)
+            verdict = divergence(loss, walker.steps, rate, safe_rate)
+            outcome = Outcome(loss, False, verdict.reason, walker.steps, History(np.array(losses)))
+            result = make_result(cost, walker.weights, outcome)
+            raise DivergenceError(verdict.advice, result, verdict.safe_rate)
+    return walker.weights[0, :-1].reshape(given.shape).copy()

@@ -1,0 +1,82 @@
+"""A safe learning rate from the data, and the damping that makes it safe for every row."""
+
+import math
+
+import numpy as np
+
+from gdfast._auto import sampling
+from gdfast._cost import Cost
+from gdfast._data.block import Block
+from gdfast._textbook.scaling import Scaling
+from gdfast._types import Array
+from gdfast.losses import Loss, Poisson, Squared
+from gdfast.optimizers import Momentum, Optimizer
+
+HEADROOM = 2.0  # a step on a row of mean length removes 1 / HEADROOM of its error
+OVERSHOOT = 2.0  # a step that removes more than this many times a row's error makes it worse
+POWER_STEPS = 6
+
+
+def top_curvature(cost: Cost, scaling: Scaling, batch_size: int) -> float:
+    """The largest eigenvalue of the scaled rows' second moments, from a sample."""
+    block = sampling.draw_evenly(cost.source, max(512, min(4 * batch_size, 20_000))).block
+    centre = np.append(np.zeros(cost.d) if scaling.centre is None else scaling.centre, 0.0)
+    root, code = np.sqrt(scaling.metric), Squared().code()
+    vector, size = 1 + np.cos(np.arange(cost.d + 1.0) ** 2), 0.0
+    for _ in range(POWER_STEPS):
+        direction = root * vector / (math.sqrt((vector * vector).sum()) or 1.0)
+        direction[-1] -= (centre * direction).sum()
+        product = block.hessian_product(code, direction[None], direction[None])[0]
+        vector = root * (product - centre * product[-1]) / cost.source.targets.weight
+        size = math.sqrt((vector * vector).sum())
+    # A sample may miss outlying rows; no eigenvalue is below the mean, or above the sum.
+    return min(max(1.1 * size, scaling.mean_norm / (cost.d + 1)), scaling.mean_norm)
+
+
+def safe_rate(top: float, noise: float, curvature: float, l2: float) -> float:
+    """`noise` is a row's mean squared length over the batch size; `l2` is in scaled units."""
+    return 1 / (curvature * (top + HEADROOM * noise) + l2 or 1.0)
+
+
+def rate_for(optimizer: Optimizer, plain_rate: float, parameter_size: float) -> float:
+    """The rate at which an optimizer moves about as plain descent does at its own."""
+    if optimizer.relative_rate is not None:
+        return optimizer.relative_rate * parameter_size or plain_rate
+    return plain_rate * (1 - optimizer.momentum if isinstance(optimizer, Momentum) else 1.0)
+
+
+class Damping:
+    """Lowers the weight of rows so long or heavy that a step would overshoot them.
+
+    The damping fades as the rate falls, so the minimum stays that of the caller's cost.
+    """
+
+    def __init__(self, loss: Loss, scaling: Scaling, curvature: float) -> None:
+        self.scaling, self.curvature = scaling, curvature
+        self.per_row = isinstance(loss, Poisson)
+        self.seen: Block | None = None
+
+    def stiffness(self, block: Block) -> Array:
+        """The share of each row's error that a step removes, at a rate of 1."""
+        stiffness = self.scaling.norms(block)
+        if self.per_row and block.y is not None:
+            stiffness *= np.maximum(block.y[:, 0], self.curvature)
+        else:
+            stiffness *= self.curvature
+        return stiffness if block.weights is None else stiffness * block.weights
+
+    def applied(self, block: Block, reach: float) -> Block:
+        """`reach` is the rate as one row of weight 1 feels it."""
+        reach /= OVERSHOOT
+        if block is not self.seen:
+            stiffness = self.stiffness(block)
+            # Rates only fall from their first value, so no other row will ever need damping.
+            self.rows = np.flatnonzero(stiffness > 1 / reach)
+            self.seen, self.stiff, self.reach = block, stiffness[self.rows], math.nan
+        if reach != self.reach:
+            self.reach, self.damped = reach, block
+            if len(self.rows) and reach * self.stiff.max() > 1:
+                weights = np.ones(block.n) if block.weights is None else block.weights.copy()
+                weights[self.rows] /= np.maximum(reach * self.stiff, 1.0)
+                self.damped = block.reweighted(weights)
+        return self.damped

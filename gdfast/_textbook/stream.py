@@ -1,0 +1,141 @@
+"""Descent on rows that are seen once, a chunk at a time, with nothing known in advance."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gdfast._cost import Cost
+from gdfast._data.moments import Moments
+from gdfast._data.targets import Targets
+from gdfast._errors import DivergenceError
+from gdfast._textbook import by_rows, rates, scaling
+from gdfast._textbook.pace import AutomaticPace, Pace
+from gdfast._textbook.plan import Plan
+from gdfast._textbook.supervisor import divergence, has_diverged
+from gdfast._textbook.walker import Walker
+from gdfast._types import Array
+
+ROWS_AT_FULL_RATE = 20_000
+RECENCY = 3  # row t counts as t^(RECENCY - 1) in the automatic average
+
+
+@dataclass(slots=True)
+class Stream:
+    """All that one chunk leaves for the next. Parameters are in the caller's units."""
+
+    theta: Array
+    reported: Array  # theta, or its average
+    rng: "np.random.Generator"
+    rows: int = 0
+    steps: int = 0
+    loss: float = 0.0  # on the last chunk, after learning from it
+    baseline: float = 0.0  # the highest cost of a constant model on any chunk
+    ceiling: float = 1.0
+    plateau: tuple[float, float, int] = (1.0, math.inf, 0)
+    moments: Moments | None = None
+    targets: Targets | None = None
+    metric: Array | None = None
+    optimizer_moments: Array | None = None
+
+    def stored(self) -> dict[str, Any]:
+        """As plain arrays and numbers."""
+        return {**asdict(replace(self, rng=None)), "rng": self.rng.bit_generator.state}  # type: ignore[arg-type]
+
+    @staticmethod
+    def restored(state: dict[str, Any]) -> "Stream":
+        stream = Stream(**state)
+        stream.rng = np.random.default_rng(0)
+        stream.rng.bit_generator.state = state["rng"]
+        stream.moments = state["moments"] and Moments(**state["moments"])
+        stream.targets = state["targets"] and Targets(**state["targets"])
+        return stream
+
+
+def advanced(old: Stream, cost: Cost, plan: Plan) -> Stream:
+    """The stream after one epoch over the chunk behind `cost`. On an error, `old` is intact."""
+    source, new = cost.source, replace(old)
+    new.moments = source.moments() if old.moments is None else old.moments + source.moments()
+    new.targets = targets = source.targets if old.targets is None else old.targets + source.targets
+    new.rows += source.n
+    constant = cost.zeros()
+    if cost.fit_intercept and cost.loss.targets not in ("binary", "classes"):
+        constant[:, -1] = cost.loss.constant(targets)
+    typical = 0.0
+    if old.targets is None or cost.loss.targets == "real" or source.targets.high > old.targets.high:
+        typical = cost.value(constant)
+        new.baseline = max(old.baseline, abs(typical), abs(cost.value(cost.zeros())))
+    curvature = cost.loss.curvature(targets, typical)
+
+    frame = scaling.unscaled(cost.d, cost.fit_intercept, new.moments)
+    if plan.scale:
+        frame = scaling.standardised(new.moments, None, cost.fit_intercept, cost.l2 / curvature)
+        _shrink_rescaled(old, new, frame.metric)
+    if old.rows == 0 and plan.schedule is None and not old.theta.any():
+        new.theta = new.reported = constant
+    walker = Walker(new.theta, frame, plan.optimizer, cost.l2, cost.l1)
+    walker.steps, batch_size = old.steps, min(plan.batch_size or source.n, source.n)
+    if old.optimizer_moments is not None and old.optimizer_moments.shape == walker.moments.shape:
+        walker.moments[:] = old.optimizer_moments
+    is_recent = plan.average is None and plan.schedule is None and not cost.l1
+    if plan.average or is_recent:
+        walker.restart_average()
+
+    def plain_rate() -> float:
+        top = rates.top_curvature(cost, frame, batch_size) if batch_size > 1 else 0.0
+        l2 = cost.l2 and cost.l2 * float(frame.metric[:-1].max())
+        return rates.safe_rate(top, frame.mean_norm / batch_size, curvature, l2)
+
+    weight_scale, damping = targets.n / targets.weight, None
+    if plan.schedule is None:
+        rate, size = plain_rate(), 1.0
+        if cost.loss.targets in ("real", "reals"):
+            size = (targets.high - targets.low) / 6
+        size /= math.sqrt(frame.mean_norm or 1.0)
+        pace: Pace = AutomaticPace(rates.rate_for(plan.optimizer, rate, size), 1, 1)
+        # Without an average, only a lower rate can take out the noise.
+        full = ROWS_AT_FULL_RATE if walker.total is not None else 20 * frame.mean_norm * batch_size
+        pace.factor = old.ceiling / math.sqrt(1 + new.rows / (full or 1.0))
+        reach = rate * weight_scale / batch_size
+        damping = partial(by_rows.damped, rates.Damping(cost.loss, frame, curvature), pace, reach)
+    else:
+        pace = Pace(plan.schedule)
+        pace.factor, pace.best, pace.waited = old.plateau
+    rows = by_rows.rows_per_call(walker, source.stored / source.n, source.sparse, batch_size)
+    stretches = source.stretches(batch_size, rows, None if plan.rng is None else old.rng)
+    by_rows.walk_epoch(walker, stretches, cost.code, batch_size, weight_scale, pace, damping)
+
+    share = 1.0
+    if walker.total is not None:
+        share = 1 - (old.rows / new.rows) ** RECENCY if is_recent else 1 - old.steps / walker.steps
+    reported = new.reported + share * (walker.reported() - new.reported)
+    new.loss, new.steps = cost.value(reported), walker.steps
+    if has_diverged(new.loss, new.baseline, is_last=False, is_monotone=False) and has_diverged(
+        new.loss, abs(before := cost.value(new.reported)), is_last=False, is_monotone=False
+    ):
+        if plan.schedule is not None:
+            verdict = divergence(new.loss, 1, pace.last_rate, plain_rate() / 4)
+            raise DivergenceError(verdict.advice, None, verdict.safe_rate)
+        new.loss, new.ceiling = before, old.ceiling / 4
+        return new
+    pace.observe(new.loss)
+    if plan.schedule is not None:
+        new.plateau = pace.factor, pace.best, pace.waited
+    new.theta, new.reported, new.optimizer_moments = walker.current(), reported, walker.moments
+    return new
+
+
+def _shrink_rescaled(old: Stream, new: Stream, metric: Array) -> None:
+    """A coefficient learnt while its column seemed narrow is far too large once it widens."""
+    new.metric = metric
+    if old.metric is None or old.moments is None or not (widened := 8 * metric < old.metric).any():
+        return
+    keep = np.sqrt(np.divide(metric, old.metric, out=np.ones(len(metric)), where=widened))
+    pivot = np.append(old.moments.mean * (metric[-1] > 0), 0.0)
+    for name in ("theta", "reported"):
+        theta = getattr(old, name)
+        shrunk = theta * keep
+        shrunk[:, -1] += (theta - shrunk) @ pivot
+        setattr(new, name, shrunk)

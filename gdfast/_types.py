@@ -1,0 +1,13 @@
+"""Names for the array types that pass between modules."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+"""float64 unless said otherwise. Parameters are (outputs, columns + 1), the intercept last."""
+
+Matrix: TypeAlias = Any
+"""A caller's X: an array, nested lists, a data frame or a SciPy sparse matrix."""
+
+EPSILON = float(np.finfo(np.float64).eps)

@@ -1,0 +1,156 @@
+"""Update rules for `fit`, `minimize` and direct use on a caller's arrays."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from gdfast import _checks
+from gdfast._core import kernels
+from gdfast._data.arrays import as_floats, is_native_float
+from gdfast._data.threads import thread_count
+from gdfast._types import Array
+
+__all__ = ["AdaGrad", "Adam", "Momentum", "Optimizer", "RMSProp", "State"]
+
+RuleKind = kernels.RuleKind
+RuleCode: TypeAlias = tuple[int, float, float, float, float]
+PARAMETERS_PER_THREAD = 2**15
+
+
+@dataclass
+class State:
+    """What an optimizer remembers: one flat row for each moment, and the steps taken."""
+
+    moments: Array
+    steps: int = 0
+
+
+def require_writable(name: str, array: Any, shape: tuple[int, ...] | None = None) -> None:
+    if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
+        raise TypeError(f"{name} is written in place, so it must be a NumPy array of floats")
+    if not array.flags.writeable:
+        raise ValueError(f"{name} is written in place, but it is read-only")
+    if shape is not None and array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}; got {array.shape}")
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """Plain descent, and the base of the other rules."""
+
+    n_moments: ClassVar[int] = 0
+    # For rules that divide by the gradient's size: a fair step, as a share of a parameter's own.
+    relative_rate: ClassVar[float | None] = None
+
+    def code(self) -> RuleCode:
+        return int(RuleKind.PLAIN), 0.0, 0.0, 0.0, 0.0
+
+    def init(self, params: Array) -> State:
+        require_writable("params", params)
+        dtype = np.float32 if params.itemsize <= 4 else np.float64
+        return State(np.zeros((self.n_moments, params.size), dtype))
+
+    def step(self, params: Array, grads: Any, state: State, learning_rate: float) -> None:
+        """Update `params` and `state` in place."""
+        rate = _checks.real("learning_rate", learning_rate)
+        require_writable("params", params)
+        if not isinstance(state, State):
+            raise TypeError(f"state must come from init(params); got {type(state).__name__}")
+        gradient, moments = as_floats("grads", grads), state.moments
+        if gradient.shape != params.shape:
+            raise ValueError(f"grads must have shape {params.shape}; got {gradient.shape}")
+        if np.may_share_memory(gradient, params):
+            gradient = gradient.copy()
+        in_place = params.dtype == moments.dtype and params.flags.c_contiguous
+        in_place = in_place and is_native_float(params)
+        flat = (params if in_place else params.astype(moments.dtype, order="C")).ravel()
+        threads = thread_count(None) if flat.size >= 2 * PARAMETERS_PER_THREAD else 1
+        gradient = gradient.astype(moments.dtype, copy=False).ravel()
+        kernels.update(self.code(), flat, gradient, moments, rate, state.steps + 1, threads)
+        state.steps += 1
+        if not in_place:
+            params[...] = flat.reshape(params.shape)
+
+
+@dataclass(frozen=True)
+class Momentum(Optimizer):
+    """v <- momentum * v + g, and a step along v, or along g + momentum * v with `nesterov`."""
+
+    n_moments = 1
+    momentum: float = 0.9
+    nesterov: bool = False
+
+    def __post_init__(self) -> None:
+        _checks.real("momentum", self.momentum, 0, 1)
+        _checks.flag("nesterov", self.nesterov)
+
+    def code(self) -> RuleCode:
+        return int(RuleKind.NESTEROV if self.nesterov else RuleKind.MOMENTUM), self.momentum, 0, 0, 0
+
+
+@dataclass(frozen=True)
+class AdaGrad(Optimizer):
+    """s <- s + g^2, and a step along g / (sqrt(s) + eps)."""
+
+    n_moments, relative_rate = 1, 0.5
+    eps: float = 1e-8
+
+    def __post_init__(self) -> None:
+        _check_eps(self.eps)
+
+    def code(self) -> RuleCode:
+        return int(RuleKind.ADAGRAD), 0.0, 0.0, self.eps, 0.0
+
+
+@dataclass(frozen=True)
+class RMSProp(Optimizer):
+    """s <- decay * s + (1 - decay) * g^2, and a step along g / (sqrt(s) + eps)."""
+
+    n_moments, relative_rate = 1, 0.03
+    decay: float = 0.9
+    eps: float = 1e-8
+
+    def __post_init__(self) -> None:
+        _checks.real("decay", self.decay, 0, 1)
+        _check_eps(self.eps)
+
+    def code(self) -> RuleCode:
+        return int(RuleKind.RMSPROP), 0.0, self.decay, self.eps, 0.0
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """Kingma and Ba's rule. `weight_decay` is decoupled from the gradient, as in AdamW."""
+
+    n_moments, relative_rate = 2, 0.05
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        _checks.real("beta1", self.beta1, 0, 1)
+        _checks.real("beta2", self.beta2, 0, 1)
+        _checks.real("weight_decay", self.weight_decay)
+        _check_eps(self.eps)
+
+    def code(self) -> RuleCode:
+        return int(RuleKind.ADAM), self.beta1, self.beta2, self.eps, self.weight_decay
+
+
+def _check_eps(eps: float) -> None:
+    _checks.real("eps", eps, float(np.finfo(np.float32).tiny))  # 0 / eps must be 0 in float32 too
+
+
+PLAIN = Optimizer()
+
+
+def as_optimizer(optimizer: Any) -> Optimizer:
+    if optimizer is None:
+        return PLAIN
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(
+            f"optimizer must be an instance from gdfast.optimizers, like Adam(); got {optimizer!r}"
+        )
+    return optimizer

@@ -1,0 +1,56 @@
+# Where the kernels keep k x (d + 1) parameters, padded with zeros to whole vectors.
+#
+# Python's layout is plain: for each output its coefficients, then its intercept. Sparse rows with
+# several outputs store the transpose, so that one entry of X meets all its outputs in one place.
+
+cdef struct Layout:
+    Py_ssize_t k, d, size
+    Py_ssize_t output_step, column_step, intercepts
+
+
+cdef Layout layout_for(const Table* table, Py_ssize_t k) noexcept nogil:
+    cdef Py_ssize_t d = table.d, step
+    if table.sparse and k > 1:
+        step = padded(k)
+        return Layout(k, d, (d + 1) * step, 1, step, d * step)
+    step = padded(d) + LANES
+    return Layout(k, d, k * step, step, 1, padded(d))
+
+
+cdef inline Py_ssize_t intercept_at(const Layout* layout, Py_ssize_t c) noexcept nogil:
+    return layout.intercepts + c * layout.output_step
+
+
+cdef void convert(
+    const Layout* layout, double* inner, double* plain, bint inward
+) noexcept nogil:
+    cdef Py_ssize_t c, j, start = 0, d = layout.d, step = layout.column_step
+    cdef Py_ssize_t stretch = d if step == 1 else 32  # a transpose must stay in cache
+    cdef double* here
+    cdef double* there
+    while start < d:
+        for c in range(layout.k):
+            here, there = inner + c * layout.output_step, plain + c * (d + 1)
+            for j in range(start, min(start + stretch, d)):
+                if inward:
+                    here[j * step] = there[j]
+                else:
+                    there[j] = here[j * step]
+        start += stretch
+    for c in range(layout.k):
+        if inward:
+            inner[intercept_at(layout, c)] = plain[c * (d + 1) + d]
+        else:
+            plain[c * (d + 1) + d] = inner[intercept_at(layout, c)]
+
+
+cdef double* laid_out(Arena arena, const Layout* layout, const double[:, ::1] plain) except? NULL:
+    if plain is None:
+        return NULL
+    require(
+        plain.shape[0] == layout.k and plain.shape[1] == layout.d + 1,
+        "parameters must have one row per output and one column per feature, then the intercept",
+    )
+    cdef double* inner = arena.zeros(layout.size)
+    convert(layout, inner, <double*>&plain[0, 0], True)
+    return inner

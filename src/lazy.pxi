@@ -1,0 +1,255 @@
+# Plain steps over sparse rows at the cost of their non-zeros, with the iterates of dense rows.
+#
+# Columns with the same metric form a group that L2 decays at one pace. With a running factor, sum
+# of factors and threshold for each group, and v and u stored in place of position and total:
+#     position = factor * v,   weight = factor * shrink(v, threshold),   total = u + factors * v.
+# Only columns that are mostly non-zero are centred, so the centre is one more short sparse row.
+
+cdef struct Lazy:
+    Py_ssize_t groups
+    const int* group_of
+    const double* metric
+    double* factor
+    double* factors
+    double* threshold
+    double* stride  # what a unit of gradient takes from v in the step at hand
+    double* lag  # what it adds to u
+    Py_ssize_t centred
+    long long* centre_columns
+    double* centre_values  # negated
+    double* slopes  # of a batch, k for each row, then their sums
+    double* offsets
+
+cdef enum Variant:
+    # What a row's loop must do; the loops are compiled for the common combinations.
+    GROUPED = 1
+    AVERAGED = 2
+    GENERAL = 4  # several outputs, or L1
+
+
+cdef inline void lazy_score(
+    const Epoch* epoch, const Lazy* lazy, const real* values, const index* columns,
+    Py_ssize_t length, double* z, Py_ssize_t z_step, int variant
+) noexcept nogil:
+    cdef const double* v = epoch.descent.position
+    cdef const double* factor = lazy.factor
+    cdef const int* group_of = lazy.group_of
+    cdef double sums[GROUP]
+    cdef double x, threshold
+    cdef Py_ssize_t c, j, t = 0
+    cdef int i
+    if variant & GENERAL:
+        for t in range(length):
+            j = columns[t]
+            x, threshold = values[t] * factor[group_of[j]], lazy.threshold[group_of[j]]
+            for c in range(epoch.layout.k):
+                z[c * z_step] += x * shrink(v[j * epoch.layout.column_step + c], threshold)
+    elif variant & GROUPED:
+        for i in range(GROUP):
+            sums[i] = 0
+        while t < length:
+            for i in range(GROUP):
+                if t + i < length:
+                    j = columns[t + i]
+                    sums[i] += values[t + i] * factor[group_of[j]] * v[j]
+            t += GROUP
+        z[0] += (sums[0] + sums[1]) + (sums[2] + sums[3])
+    else:
+        x = 0
+        sparse_row_product(values, columns, length, <double*>v, &x, False, False)
+        z[0] += factor[0] * x
+
+
+cdef inline void lazy_push(
+    const Epoch* epoch, const Lazy* lazy, const real* values, const index* columns,
+    Py_ssize_t length, const double* slopes, int variant
+) noexcept nogil:
+    cdef double* v = epoch.descent.position
+    cdef double* u = epoch.descent.total
+    cdef const int* group_of = lazy.group_of
+    cdef Py_ssize_t c, j, t
+    cdef Py_ssize_t k = epoch.layout.k if variant & GENERAL else 1
+    cdef Py_ssize_t step = epoch.layout.column_step if variant & GENERAL else 1
+    cdef double x, slope = slopes[0], stride = lazy.stride[0], lag = lazy.lag[0]
+    for t in range(length):
+        j = columns[t]
+        if variant & GROUPED:
+            stride, lag = lazy.stride[group_of[j]], lazy.lag[group_of[j]]
+        for c in range(k):
+            x = values[t] * (slopes[c] if variant & GENERAL else slope)
+            v[j * step + c] -= stride * x
+            if variant & AVERAGED and u != NULL:
+                u[j * step + c] += lag * x
+
+
+cdef void settle(const Epoch* epoch, Lazy* lazy) noexcept nogil:
+    """Fold the groups' running numbers into the arrays, and start them afresh."""
+    cdef const Descent* descent = &epoch.descent
+    cdef Py_ssize_t c, j, i, group
+    for j in range(epoch.layout.d):
+        group = lazy.group_of[j]
+        for c in range(epoch.layout.k):
+            i = j * epoch.layout.column_step + c
+            if descent.total != NULL:
+                descent.total[i] += lazy.factors[group] * descent.position[i]
+            descent.position[i] *= lazy.factor[group]
+    for group in range(lazy.groups):
+        lazy.threshold[group] *= lazy.factor[group]
+        lazy.factor[group], lazy.factors[group] = 1, 0
+
+
+cdef inline void decay_groups(
+    const Epoch* epoch, Lazy* lazy, double rate, double share
+) noexcept nogil:
+    cdef double decay = rate * epoch.descent.l2, pull = rate * epoch.descent.l1, inverse
+    # The total cancels to a share `factor` of its parts, so it needs settling much sooner.
+    cdef double smallest = 1e-4 if epoch.descent.total != NULL else 1e-50
+    cdef double* factor = lazy.factor
+    cdef const double* metric = lazy.metric
+    cdef Py_ssize_t group, faded = 0
+    for group in range(lazy.groups):
+        factor[group] *= 1 - decay * metric[group]
+        faded += factor[group] < smallest
+    if faded:
+        settle(epoch, lazy)
+    for group in range(lazy.groups):
+        inverse = metric[group] / factor[group]
+        lazy.threshold[group] += pull * inverse
+        lazy.stride[group] = rate * share * inverse
+    if epoch.descent.total != NULL:
+        for group in range(lazy.groups):
+            lazy.lag[group] = lazy.factors[group] * lazy.stride[group]
+            lazy.factors[group] += factor[group]
+
+
+cdef inline void lazy_slopes(
+    Epoch* epoch, Lazy* lazy, const real* values, const index* columns, Py_ssize_t size,
+    int variant
+) noexcept nogil:
+    cdef const Table* table = &epoch.table
+    cdef Tile* tile = &epoch.tile
+    cdef Py_ssize_t c, i, row, first, done = 0, k = epoch.layout.k if variant & GENERAL else 1
+    for c in range(k):
+        lazy.offsets[c] = epoch.descent.position[intercept_at(&epoch.layout, c)]
+    lazy_score(
+        epoch, lazy, lazy.centre_values, lazy.centre_columns, lazy.centred, lazy.offsets, 1, variant
+    )
+    while done < size:
+        tile.count = min(epoch.tile_rows, size - done)
+        load_targets(tile, epoch.order, epoch.start + done)
+        for i in range(tile.count):
+            prefetch_entries(table, epoch.order, epoch.start + done + i, tile.lookahead)
+            row = row_at(epoch.order, epoch.start + done + i)
+            first = table.starts[row]
+            for c in range(k):
+                tile.z[c * tile.capacity + i] = lazy.offsets[c]
+            lazy_score(
+                epoch, lazy, values + first, columns + first, table.starts[row + 1] - first,
+                tile.z + i, tile.capacity, variant,
+            )
+        if size == 1 and k == 1:  # a vector's worth of waiting, saved
+            lazy.slopes[0] = weighted(
+                tile.weight[0],
+                scalar_terms(epoch.loss.kind, epoch.loss, tile.z[0], tile.y[0]).slope,
+            )
+        else:
+            apply_loss(epoch.loss, tile, SLOPES)
+            exchange(tile, lazy.slopes + done * k, False)
+        done += tile.count
+
+
+cdef inline void lazy_loop(
+    Epoch* epoch, Lazy* lazy, const real* values, const index* columns, int variant
+) noexcept nogil:
+    cdef const Descent* descent = &epoch.descent
+    cdef const long long* starts = epoch.table.starts
+    cdef Py_ssize_t step, size, c, i, row, k = epoch.layout.k if variant & GENERAL else 1
+    cdef double rate, share
+    cdef double* sums = lazy.offsets
+    for step in range(epoch.steps):
+        size = next_batch(epoch)
+        rate, share = epoch.rates[step * epoch.rate_step], epoch.weight_scale / size
+        lazy_slopes(epoch, lazy, values, columns, size, variant)
+        decay_groups(epoch, lazy, rate, share)
+        for c in range(k):
+            sums[c] = 0
+        for i in range(size):
+            row = row_at(epoch.order, epoch.start + i)
+            lazy_push(
+                epoch, lazy, values + starts[row], columns + starts[row],
+                starts[row + 1] - starts[row], lazy.slopes + i * k, variant,
+            )
+            for c in range(k):
+                sums[c] += lazy.slopes[i * k + c]
+        lazy_push(epoch, lazy, lazy.centre_values, lazy.centre_columns, lazy.centred, sums, variant)
+        for c in range(k):
+            i = intercept_at(&epoch.layout, c)
+            descent.position[i] -= rate * share * descent.metric[i] * sums[c]
+            if descent.total != NULL:
+                descent.total[i] += descent.position[i]
+        epoch.start += size
+
+
+cdef void lazy_variant(
+    Epoch* epoch, Lazy* lazy, const real* values, const index* columns
+) noexcept nogil:
+    if epoch.layout.k > 1 or epoch.descent.l1 > 0:
+        lazy_loop(epoch, lazy, values, columns, GENERAL | GROUPED | AVERAGED)
+    elif epoch.descent.total != NULL:
+        lazy_loop(epoch, lazy, values, columns, GROUPED | AVERAGED)
+    elif lazy.groups > 1:
+        lazy_loop(epoch, lazy, values, columns, GROUPED)
+    else:
+        lazy_loop(epoch, lazy, values, columns, 0)
+
+
+cdef inline void lazy_typed(Epoch* epoch, Lazy* lazy, const real* values) noexcept nogil:
+    if epoch.table.long_indices:
+        lazy_variant(epoch, lazy, values, <const long long*>epoch.table.columns)
+    else:
+        lazy_variant(epoch, lazy, values, <const int*>epoch.table.columns)
+
+
+cdef int prepare_lazy(
+    Lazy* lazy, Arena arena, const Epoch* epoch, const int[::1] group_of, Py_ssize_t groups
+) except -1:
+    cdef Py_ssize_t j, i, d = epoch.layout.d, k = epoch.layout.k
+    require(group_of.shape[0] == d and 0 < groups <= d, "need a group for each column")
+    cdef double* metric = arena.zeros(6 * groups)
+    lazy.groups, lazy.metric, lazy.centred = groups, metric, 0
+    lazy.group_of = <const int*>memcpy(arena.take(d * sizeof(int)), &group_of[0], d * sizeof(int))
+    lazy.factor, lazy.factors = metric + groups, metric + 2 * groups
+    lazy.threshold, lazy.stride = metric + 3 * groups, metric + 4 * groups
+    lazy.lag = metric + 5 * groups
+    lazy.centre_columns = <long long*>arena.take(d * sizeof(long long))
+    lazy.centre_values = arena.doubles(d)
+    lazy.slopes = arena.doubles(epoch.batch_size * k)
+    lazy.offsets = arena.doubles(k)
+    for j in range(d):
+        require(0 <= group_of[j] < groups, "a column's group is out of range")
+        i = j * epoch.layout.column_step
+        metric[group_of[j]], lazy.factor[group_of[j]] = epoch.descent.metric[i], 1
+        if epoch.descent.l1 > 0:
+            lazy.threshold[group_of[j]] = epoch.descent.threshold[i]
+        if epoch.centre != NULL and epoch.centre[i] != 0:
+            lazy.centre_columns[lazy.centred] = j
+            lazy.centre_values[lazy.centred] = -epoch.centre[i]
+            lazy.centred += 1
+    return 0
+
+
+cdef void lazy_steps(Epoch* epoch, Lazy* lazy) noexcept nogil:
+    cdef const Descent* descent = &epoch.descent
+    cdef Py_ssize_t c, j, i
+    if epoch.table.single:
+        lazy_typed(epoch, lazy, <const float*>epoch.table.values)
+    else:
+        lazy_typed(epoch, lazy, <const double*>epoch.table.values)
+    settle(epoch, lazy)
+    if descent.l1 > 0:
+        for j in range(epoch.layout.d):
+            for c in range(epoch.layout.k):
+                i = j * epoch.layout.column_step + c
+                descent.threshold[i] = lazy.threshold[lazy.group_of[j]]
+        for i in range(descent.size):
+            descent.weights[i] = shrink(descent.position[i], descent.threshold[i])

@@ -1,0 +1,125 @@
+# First and second moments of a tile's columns, and their cross products.
+
+from libc.math cimport sqrt
+
+cdef struct Sums:
+    vec nonzero, first, second
+
+
+cdef inline void observe(Sums* sums, vec x, vec pivot, vec weight, vec counted) noexcept nogil:
+    sums.nonzero += keep_nonzero(x, counted)
+    x -= pivot
+    sums.first += weight * x
+    sums.second += weight * x * x
+
+
+cdef inline void dense_moments(
+    Tile* tile, const real** lines, const double* pivot, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i, j, d = tile.table.d, step = padded(d)
+    cdef const double* weight = tile.weight
+    cdef double* counted = tile.scratch
+    cdef Sums sums
+    for i in range(padded(tile.count)):
+        counted[i] = weight[i] > 0
+    for j in range(d if tile.by_column else step // LANES):
+        sums.nonzero = sums.first = sums.second = splat(0)
+        if tile.by_column:
+            for i in range(padded(tile.count) // LANES):
+                observe(
+                    &sums, load(lines[j] + i * LANES), splat(pivot[j]), load(weight + i * LANES),
+                    load(counted + i * LANES),
+                )
+            out[j] += sum_lanes(<double*>&sums.nonzero)
+            out[step + j] += sum_lanes(<double*>&sums.first)
+            out[2 * step + j] += sum_lanes(<double*>&sums.second)
+            continue
+        for i in range(tile.count):
+            prefetch(<const real*>tile.ahead[i] + j * LANES)
+            observe(
+                &sums, load(lines[i] + j * LANES), load(pivot + j * LANES), splat(weight[i]),
+                splat(counted[i]),
+            )
+        (<vec*>out)[j] += sums.nonzero
+        (<vec*>(out + step))[j] += sums.first
+        (<vec*>(out + 2 * step))[j] += sums.second
+
+
+cdef inline void sparse_moments(
+    Tile* tile, const real** lines, const index** columns, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i, t
+    cdef double x, weight
+    cdef double* sums
+    cdef const real* values
+    cdef const index* places
+    for i in range(tile.count):
+        weight, values, places = tile.weight[i], lines[i], columns[i]
+        for t in range(tile.lengths[i]):
+            x, sums = values[t], out + 3 * <Py_ssize_t>places[t]
+            sums[0] += 1.0 if x != 0 and weight > 0 else 0.0
+            sums[1] += weight * x
+            sums[2] += weight * x * x
+
+
+cdef inline void sparse_gram(
+    Tile* tile, const real** lines, const index** columns, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i, a, b, length, d = tile.table.d, step = tile.width
+    cdef double factor
+    cdef double* row
+    cdef const real* values
+    cdef const index* places
+    for i in range(tile.count):
+        values, places, length = lines[i], columns[i], tile.lengths[i]
+        out[d * step + d] += tile.weight[i]
+        for a in range(length):
+            factor, row = tile.weight[i] * values[a], out + places[a] * step
+            row[d] += factor
+            for b in range(a, length):
+                row[places[b]] += factor * values[b]
+
+
+cdef void dense_gram(Tile* tile, double* out) noexcept nogil:
+    """For a packed tile. BLAS takes several times as long below a few hundred columns."""
+    cdef Py_ssize_t i, v, d = tile.table.d, step = tile.width
+    cdef double* row
+    cdef vec root
+    for i in range(tile.count):
+        row = tile.packed + i * step
+        row[d] = 1
+        if tile.weight[i] != 1:
+            root = splat(sqrt(tile.weight[i]))
+            for v in range(step // LANES):
+                (<vec*>row)[v] *= root
+    combine_lines(
+        <const double**>tile.lines, Lookahead(NULL, 0, 0), tile.count, d + 1,
+        Factors(tile.packed, 1, step), min(round_up(d + 1, GROUP), step), out, step, True,
+    )
+
+
+cdef inline void typed_moments(
+    Tile* tile, const real** lines, const double* pivot, double* out, bint cross
+) noexcept nogil:
+    cdef const int** short_columns = <const int**>tile.columns
+    cdef const long long** long_columns = <const long long**>tile.columns
+    if not tile.table.sparse and cross:
+        dense_gram(tile, out)
+    elif not tile.table.sparse:
+        dense_moments(tile, lines, pivot, out)
+    elif tile.table.long_indices and cross:
+        sparse_gram(tile, lines, long_columns, out)
+    elif tile.table.long_indices:
+        sparse_moments(tile, lines, long_columns, out)
+    elif cross:
+        sparse_gram(tile, lines, short_columns, out)
+    else:
+        sparse_moments(tile, lines, short_columns, out)
+
+
+cdef void add_moments(Tile* tile, const double* pivot, double* out, bint cross) noexcept nogil:
+    """Add each column's sums, or with `cross` the upper triangle of (X, 1)' W (X, 1)."""
+    if tile.single:
+        typed_moments(tile, <const float**>tile.lines, pivot, out, cross)
+    else:
+        typed_moments(tile, <const double**>tile.lines, pivot, out, cross)

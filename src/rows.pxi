@@ -1,0 +1,161 @@
+# Rows of X with their targets and weights, as the kernels see them: checked once, never copied.
+
+cdef struct Table:
+    Py_ssize_t n, d, stored
+    bint sparse, single, long_indices
+    const char* values
+    Py_ssize_t row_step, column_step  # dense, in bytes
+    const char* columns  # sparse
+    const long long* starts  # sparse
+    const char* y  # n x outputs, or NULL
+    Py_ssize_t outputs
+    bint single_y
+    const double* weights  # or NULL
+    const double* origin  # subtracted from dense rows as they are read, or NULL
+    bint squared  # read each entry as its square
+
+
+cdef inline Py_ssize_t item_size(bint single) noexcept nogil:
+    return sizeof(float) if single else sizeof(double)
+
+
+cdef inline Py_ssize_t index_size(const Table* table) noexcept nogil:
+    return sizeof(long long) if table.long_indices else sizeof(int)
+
+
+cdef inline Py_ssize_t row_length(const Table* table) noexcept nogil:
+    """Stored entries in a typical row."""
+    return table.stored // max(table.n, 1) + 1 if table.sparse else table.d
+
+
+cdef class Rows:
+    """Borrows X (an array of any strides, or checked CSR parts), y, weights and an origin."""
+
+    cdef Table table
+    cdef list borrowed
+
+    def __cinit__(self, X, y=None, const double[::1] weights=None, const double[::1] origin=None):
+        self.borrowed = [weights, origin]
+        if isinstance(X, tuple):
+            self.borrow_sparse(X[0], X[1], X[2], X[3])
+        else:
+            self.table.single = X.itemsize == sizeof(float)
+            if self.table.single:
+                borrow_dense[float](self, X)
+            else:
+                borrow_dense[double](self, X)
+        if y is not None:
+            self.table.single_y = y.itemsize == sizeof(float)
+            if self.table.single_y:
+                borrow_targets[float](self, y)
+            else:
+                borrow_targets[double](self, y)
+        if weights is not None:
+            require(weights.shape[0] == self.table.n, "need one weight per row")
+            self.table.weights = &weights[0]
+        if origin is not None:
+            require(origin.shape[0] == self.table.d, "need one origin per column")
+            require(not self.table.sparse, "sparse rows take no origin")
+            self.table.origin = &origin[0]
+
+    cdef int borrow_sparse(self, values, columns, const long long[::1] starts, d) except -1:
+        cdef const unsigned char[::1] value_bytes = values.view("u1")
+        cdef const unsigned char[::1] column_bytes = columns.view("u1")
+        require(values.dtype.char in "fd" and columns.itemsize in (4, 8), "bad CSR types")
+        self.borrowed += [value_bytes, column_bytes, starts]
+        self.table.sparse = True
+        self.table.n, self.table.d = starts.shape[0] - 1, d
+        self.table.stored = starts[self.table.n]
+        self.table.single = values.itemsize == sizeof(float)
+        self.table.long_indices = columns.itemsize == sizeof(long long)
+        self.table.values = <const char*>&value_bytes[0]
+        self.table.columns = <const char*>&column_bytes[0]
+        self.table.starts = &starts[0]
+        return 0
+
+
+cdef int borrow_dense(Rows rows, const real[:, :] X) except -1:
+    rows.borrowed.append(X)
+    rows.table.n, rows.table.d = X.shape[0], X.shape[1]
+    rows.table.values = <const char*>&X[0, 0]
+    rows.table.row_step = X.strides[0]
+    rows.table.column_step = X.strides[1] if X.shape[1] > 1 else sizeof(real)
+    return 0
+
+
+cdef int borrow_targets(Rows rows, const real[:, ::1] y) except -1:
+    require(y.shape[0] == rows.table.n, "need one target per row")
+    rows.borrowed.append(y)
+    rows.table.y, rows.table.outputs = <const char*>&y[0, 0], y.shape[1]
+    return 0
+
+
+cdef struct Order:
+    # The rows to visit: rows[0:count], or 0, 1, ... count - 1 where rows is NULL.
+    const Py_ssize_t* rows
+    Py_ssize_t count
+
+
+cdef inline Py_ssize_t row_at(Order order, Py_ssize_t position) noexcept nogil:
+    return order.rows[position] if order.rows != NULL else position
+
+
+cdef Order checked_order(const Table* table, const Py_ssize_t[::1] rows) except *:
+    if rows is None:
+        return Order(NULL, table.n)
+    cdef size_t largest = 0
+    cdef Py_ssize_t i
+    for i in range(rows.shape[0]):
+        largest = max(largest, <size_t>rows[i])
+    if rows.shape[0] and largest >= <size_t>table.n:
+        raise IndexError(f"rows holds {<Py_ssize_t>largest}, but X has {table.n} rows")
+    return Order(&rows[0], rows.shape[0])
+
+
+cdef struct Inspection:
+    const char* columns
+    const long long* starts
+    Py_ssize_t n, d, rows_per_block
+    bint long_indices
+    atomic_long outside, unordered
+
+
+cdef inline void inspect_range(
+    Inspection* job, const index* columns, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    cdef Py_ssize_t first = job.starts[start], last = job.starts[stop], t, row
+    if first == last:
+        return
+    cdef index low = columns[first], high = columns[first]
+    cdef Py_ssize_t descents = 0
+    for t in range(first + 1, last):
+        low, high = min(low, columns[t]), max(high, columns[t])
+        descents += columns[t] <= columns[t - 1]
+    # Only the first entry of a row may fail to rise.
+    for row in range(start + 1, stop):
+        t = job.starts[row]
+        if first < t < job.starts[row + 1]:
+            descents -= columns[t] <= columns[t - 1]
+    atomic_fetch_add(&job.outside, low < 0 or high >= job.d)
+    atomic_fetch_add(&job.unordered, descents > 0)
+
+
+cdef void inspect_block(void* context, Py_ssize_t block, Py_ssize_t _seat) noexcept nogil:
+    cdef Inspection* job = <Inspection*>context
+    cdef Py_ssize_t start = block * job.rows_per_block
+    cdef Py_ssize_t stop = min(start + job.rows_per_block, job.n)
+    if job.long_indices:
+        inspect_range(job, <const long long*>job.columns, start, stop)
+    else:
+        inspect_range(job, <const int*>job.columns, start, stop)
+
+
+def inspect_indices(Rows rows, Py_ssize_t threads):
+    """(some column index is outside the matrix, some row is unsorted or has duplicates)."""
+    cdef Inspection job
+    memset(&job, 0, sizeof(job))
+    job.columns, job.starts = rows.table.columns, rows.table.starts
+    job.n, job.d, job.long_indices = rows.table.n, rows.table.d, rows.table.long_indices
+    job.rows_per_block = (1 << 20) // row_length(&rows.table) + 1
+    share(inspect_block, &job, (job.n + job.rows_per_block - 1) // job.rows_per_block, threads)
+    return atomic_load(&job.outside) > 0, atomic_load(&job.unordered) > 0

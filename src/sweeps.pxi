@@ -1,0 +1,339 @@
+# One read of the rows, in blocks. Block bounds depend on the data alone and the blocks' sums are
+# added in order, so the thread count changes no bit.
+
+from cpython.exc cimport PyErr_CheckSignals
+
+cdef enum Mode:
+    VALUE
+    GRADIENT
+    HESSIAN_PRODUCT
+    SCORES
+    ROW_CURVATURES
+    SPREAD
+    MOMENTS
+    GRAM
+    COPY
+
+cdef enum:
+    # Work is counted in entries of a dense X read once: about a fifth of a nanosecond each.
+    SMALLEST_BLOCK = 1 << 14
+    LARGEST_BLOCK = 1 << 21
+    WORK_PER_THREAD = 1 << 16
+    WORK_BETWEEN_SIGNALS = 1 << 26
+    TILE_BYTES = 1 << 14
+    MOST_TILE_ROWS = 64
+
+cdef struct Sweep:
+    Mode mode
+    Table table
+    Order order
+    Layout layout
+    Loss loss
+    const double* params  # the pivot, for MOMENTS
+    const double* direction
+    double* per_row  # one row of input or output for each position in the order
+    Py_ssize_t size  # of the sums; the loss and the weight follow them
+    Py_ssize_t tile_rows, block_rows, first_block
+    bint streamed
+    Tile* tiles
+    double* partials
+
+
+cdef inline Py_ssize_t partial_size(const Sweep* sweep) noexcept nogil:
+    return round_up(sweep.size + 2, CACHE_LINE // sizeof(double))
+
+
+cdef inline void exchange(Tile* tile, double* per_row, bint inward) noexcept nogil:
+    cdef Py_ssize_t c, i, k = tile.k
+    cdef double* z
+    for c in range(k):
+        z = tile.z + c * tile.capacity
+        if inward:
+            fill(z, tile.count, 0)
+        for i in range(tile.count):
+            if inward:
+                z[i] = per_row[i * k + c]
+            else:
+                per_row[i * k + c] = z[i]
+
+
+cdef void sweep_tile(
+    const Sweep* sweep, Tile* tile, Py_ssize_t start, double* sums
+) noexcept nogil:
+    cdef Mode mode = sweep.mode
+    cdef const Layout* layout = &sweep.layout
+    cdef Py_ssize_t i, d = sweep.table.d
+    if mode == MOMENTS or mode == GRAM:
+        add_moments(tile, sweep.params, sums, mode == GRAM)
+    elif mode == COPY:
+        for i in range(tile.count):
+            memcpy(sweep.per_row + (start + i) * d, tile.lines[i], d * sizeof(double))
+    elif mode == SPREAD:
+        exchange(tile, sweep.per_row + start * tile.k, True)
+    else:
+        score_tile(tile, layout, sweep.params, tile.z)
+    if mode == VALUE or mode == GRADIENT:
+        sums[sweep.size] += apply_loss(sweep.loss, tile, SLOPES)
+        if sweep.table.weights != NULL:
+            sums[sweep.size + 1] += sum_padded(tile.weight, tile.count)
+    elif mode == HESSIAN_PRODUCT:
+        score_tile(tile, layout, sweep.direction, tile.u)
+        apply_loss(sweep.loss, tile, CURVED_DIRECTIONS)
+    elif mode == ROW_CURVATURES:
+        apply_loss(sweep.loss, tile, CURVATURES)
+    if mode == SCORES or mode == ROW_CURVATURES:
+        exchange(tile, sweep.per_row + start * tile.k, False)
+    elif mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == SPREAD:
+        spread_tile(tile, layout, tile.z, sums)
+
+
+cdef inline Py_ssize_t sweep_streams(
+    const Sweep* sweep, Tile* tile, Py_ssize_t start, Py_ssize_t stop, double* sums
+) noexcept nogil:
+    """Read far-apart parts of a block side by side, which memory serves faster than one.
+
+    Returns the first of the rows left over.
+    """
+    cdef Py_ssize_t rows[2 * MOST_TILE_ROWS]  # the tile's, then the ones to prefetch
+    cdef Py_ssize_t i, count = sweep.tile_rows, run = count // GROUP
+    cdef Py_ssize_t tiles = (stop - start) // count
+    for i in range(count):
+        rows[count + i] = start + i % GROUP * tiles * run + i // GROUP
+    while tiles:
+        tiles -= 1
+        for i in range(count):
+            rows[i] = rows[count + i]
+            rows[count + i] += run if tiles else 0
+        load_tile(tile, Order(&rows[0], 2 * count), 0, count)
+        sweep_tile(sweep, tile, 0, sums)
+    return stop - (stop - start) % count
+
+
+cdef void sweep_block(void* context, Py_ssize_t block, Py_ssize_t seat) noexcept nogil:
+    cdef const Sweep* sweep = <Sweep*>context
+    cdef Tile tile = sweep.tiles[seat]
+    cdef double* sums = sweep.partials + block * partial_size(sweep)
+    cdef Py_ssize_t i, count, start = (sweep.first_block + block) * sweep.block_rows
+    cdef Py_ssize_t stop = min(start + sweep.block_rows, sweep.order.count)
+    memset(sums, 0, partial_size(sweep) * sizeof(double))
+    if sweep.streamed:
+        start = sweep_streams(sweep, &tile, start, stop, sums)
+    while start < stop:
+        count = min(sweep.tile_rows, stop - start)
+        if sweep.table.sparse:
+            for i in range(count):
+                prefetch_entries(&sweep.table, sweep.order, start + i, count)
+        load_tile(&tile, sweep.order, start, count)
+        sweep_tile(sweep, &tile, start, sums)
+        start += count
+
+
+cdef Py_ssize_t work_per_row(const Table* table, Py_ssize_t k, int loss_kind) noexcept nogil:
+    cdef Py_ssize_t entries = row_length(table) * (4 if table.sparse else 1)
+    return entries * (1 + k // 3) + k * (8 if loss_kind == SQUARED else 16)
+
+
+cdef Py_ssize_t rows_per_tile(const Table* table, Py_ssize_t k, int loss_kind) noexcept nogil:
+    """Few enough that the next rows keep arriving while these are worked on."""
+    if table.sparse:
+        return 16
+    cdef Py_ssize_t rows = TILE_BYTES // (table.d * item_size(table.single) + 1) // 8 * 8
+    return clamp(rows, 32 if k > 1 else 4 if loss_kind == SQUARED else 8, MOST_TILE_ROWS)
+
+
+cdef Py_ssize_t plan(Sweep* sweep, bint by_column) noexcept nogil:
+    """Set the sizes of tiles and blocks, and return the work in a block."""
+    cdef const Table* table = &sweep.table
+    cdef Py_ssize_t length = row_length(table), k = sweep.layout.k
+    cdef Py_ssize_t row_work = work_per_row(table, k, sweep.loss.kind)
+    sweep.tile_rows = rows_per_tile(table, k, sweep.loss.kind)
+    if sweep.mode == GRAM:
+        row_work += length * length * 2 if table.sparse else length * length // 16
+        sweep.tile_rows = MOST_TILE_ROWS
+    elif by_column:
+        sweep.tile_rows = clamp((1 << 16) // table.d // 64 * 64, 256, 1024)
+    elif is_column_major(table):
+        sweep.tile_rows = MOST_TILE_ROWS
+    sweep.tile_rows = clamp(sweep.order.count, 1, sweep.tile_rows)
+    sweep.streamed = (
+        not (table.sparse or by_column or sweep.order.rows != NULL or sweep.per_row != NULL)
+        and sweep.tile_rows % GROUP == 0 and length * item_size(table.single) >= 2 * CACHE_LINE
+        and table.n * length * item_size(table.single) > CACHED_BYTES
+    )
+    cdef Py_ssize_t blocks = 1, work = row_work * sweep.order.count
+    # Each block clears and adds its own sums, which must stay a small part of its work.
+    while work // blocks >= 2 * max(SMALLEST_BLOCK, (64 if blocks > 1 else 4) * sweep.size):
+        if blocks >= 16 and work // blocks <= LARGEST_BLOCK:
+            break
+        blocks *= 2
+    sweep.block_rows = round_up(max((sweep.order.count + blocks - 1) // blocks, 1), 8)
+    return sweep.block_rows * row_work
+
+
+cdef double* run(Sweep* sweep, Arena arena, Py_ssize_t threads, cancelled=None) except NULL:
+    """Return the sums over all rows, then the summed loss and weight."""
+    cdef bint packed = sweep.mode == GRAM or sweep.mode == COPY
+    cdef bint by_column = is_column_major(&sweep.table) and sweep.order.rows == NULL and not packed
+    cdef Py_ssize_t i, block_work = plan(sweep, by_column), size = partial_size(sweep)
+    cdef Py_ssize_t blocks = max((sweep.order.count + sweep.block_rows - 1) // sweep.block_rows, 1)
+    threads = clamp(threads, 1, min(blocks, blocks * block_work // WORK_PER_THREAD, MOST_THREADS))
+    cdef Py_ssize_t wave = min(WORK_BETWEEN_SIGNALS // block_work, (1 << 20) // size)
+    wave = min(max(wave, 1) * threads, blocks)
+    sweep.tiles = <Tile*>arena.take(threads * sizeof(Tile))
+    for i in range(threads):
+        prepare_tile(
+            sweep.tiles + i, arena, &sweep.table, sweep.tile_rows, sweep.layout.k, by_column
+        )
+        sweep.tiles[i].read_twice = sweep.mode == GRADIENT or sweep.mode == HESSIAN_PRODUCT
+        if packed:
+            sweep.tiles[i].in_place_rows = 0
+    # The first block's sums are the running total; later waves use the places after it.
+    cdef double* total = arena.doubles((wave + (wave < blocks)) * size)
+    sweep.partials, sweep.first_block = total, 0
+    while sweep.first_block < blocks:
+        wave = min(wave, blocks - sweep.first_block)
+        share(sweep_block, sweep, wave, threads)
+        with nogil:
+            for i in range(1, wave + (sweep.first_block > 0)):
+                add_scaled(total, 1, total + i * size, size)
+        sweep.partials, sweep.first_block = total + size, sweep.first_block + wave
+        PyErr_CheckSignals()
+        if cancelled is not None and cancelled():
+            raise InterruptedError("the pass was cancelled")
+    return total
+
+
+cdef int begin(
+    Sweep* sweep, Mode mode, Rows rows, const Py_ssize_t[::1] order, Py_ssize_t k
+) except -1:
+    memset(sweep, 0, sizeof(Sweep))
+    require(k > 0 and rows.table.d > 0, "need at least one output and one column")
+    sweep.mode, sweep.table = mode, rows.table
+    sweep.order = checked_order(&rows.table, order)
+    sweep.layout = layout_for(&rows.table, k)
+    if mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == SPREAD:
+        sweep.size = sweep.layout.size
+    return 0
+
+
+cdef int use_per_row(Sweep* sweep, const double[:, ::1] per_row, Py_ssize_t width) except -1:
+    require(
+        per_row.shape[0] == sweep.order.count and per_row.shape[1] == width,
+        "need one row of values for each row of X",
+    )
+    sweep.per_row = <double*>&per_row[0, 0]
+    return 0
+
+
+cdef int export(const Layout* layout, double* sums, double[:, ::1] out) except -1:
+    require(out.shape[0] == layout.k and out.shape[1] == layout.d + 1, "out has the wrong shape")
+    convert(layout, sums, &out[0, 0], False)
+    return 0
+
+
+def sum_loss(
+    Rows rows not None, tuple loss not None, const double[:, ::1] theta not None,
+    double[:, ::1] gradient, const Py_ssize_t[::1] order, Py_ssize_t threads, cancelled=None,
+):
+    """(summed loss, summed weight), and the summed gradient if there is a place for it."""
+    cdef Sweep sweep
+    cdef Arena arena = Arena()
+    begin(&sweep, VALUE if gradient is None else GRADIENT, rows, order, theta.shape[0])
+    sweep.loss, sweep.params = as_loss(loss), laid_out(arena, &sweep.layout, theta)
+    cdef double* sums = run(&sweep, arena, threads, cancelled)
+    if gradient is not None:
+        export(&sweep.layout, sums, gradient)
+    weighted = sweep.table.weights != NULL
+    return sums[sweep.size], sums[sweep.size + 1] if weighted else <double>sweep.order.count
+
+
+def sum_hessian_product(
+    Rows rows not None, tuple loss not None, const double[:, ::1] theta not None,
+    const double[:, ::1] direction not None, double[:, ::1] out not None, Py_ssize_t threads,
+):
+    cdef Sweep sweep
+    cdef Arena arena = Arena()
+    begin(&sweep, HESSIAN_PRODUCT, rows, None, theta.shape[0])
+    sweep.loss, sweep.params = as_loss(loss), laid_out(arena, &sweep.layout, theta)
+    sweep.direction = laid_out(arena, &sweep.layout, direction)
+    export(&sweep.layout, run(&sweep, arena, threads), out)
+
+
+def score_rows(
+    Rows rows not None, tuple loss, const double[:, ::1] theta not None,
+    double[:, ::1] out not None, bint squared, Py_ssize_t threads,
+):
+    """Each row's scores or, given a loss, its weighted curvatures at those scores."""
+    cdef Sweep sweep
+    cdef Arena arena = Arena()
+    begin(&sweep, SCORES if loss is None else ROW_CURVATURES, rows, None, theta.shape[0])
+    if loss is None:
+        sweep.table.outputs, sweep.table.weights = 0, NULL
+    else:
+        sweep.loss = as_loss(loss)
+    sweep.params, sweep.table.squared = laid_out(arena, &sweep.layout, theta), squared
+    use_per_row(&sweep, out, theta.shape[0])
+    run(&sweep, arena, threads)
+
+
+def sum_rows(
+    Rows rows not None, const double[:, ::1] factors not None, double[:, ::1] out not None,
+    bint squared, Py_ssize_t threads,
+):
+    """out = factors' (X, 1), with the entries of X squared if asked."""
+    cdef Sweep sweep
+    cdef Arena arena = Arena()
+    begin(&sweep, SPREAD, rows, None, factors.shape[1])
+    sweep.table.squared = squared
+    use_per_row(&sweep, factors, factors.shape[1])
+    export(&sweep.layout, run(&sweep, arena, threads), out)
+
+
+def sum_moments(
+    Rows rows not None, const double[::1] pivot not None, double[:, ::1] out not None,
+    Py_ssize_t threads,
+):
+    """Per column: non-zero entries, then weighted sums of x and x^2 (dense: of x - pivot)."""
+    cdef Sweep sweep
+    cdef Arena arena = Arena()
+    cdef Py_ssize_t j, moment, d = rows.table.d
+    begin(&sweep, MOMENTS, rows, None, 1)
+    require(pivot.shape[0] == d and out.shape[0] == 3 and out.shape[1] == d, "wrong width")
+    sweep.size, sweep.table.outputs = 3 * padded(d), 0
+    sweep.params = <double*>memcpy(arena.zeros(padded(d)), &pivot[0], d * sizeof(double))
+    cdef double* sums = run(&sweep, arena, threads)
+    for moment in range(3):
+        for j in range(d):
+            out[moment, j] = sums[3 * j + moment if rows.table.sparse else moment * padded(d) + j]
+
+
+def sum_gram(
+    Rows rows not None, const double[::1] weights, double[:, ::1] out not None, Py_ssize_t threads
+):
+    """out = (X, 1)' diag(weights) (X, 1); the rows' own weights if none are given."""
+    cdef Sweep sweep
+    cdef Arena arena = Arena()
+    cdef Py_ssize_t i, j, size = rows.table.d + 1, step = padded(rows.table.d + 1)
+    begin(&sweep, GRAM, rows, None, 1)
+    require(out.shape[0] == size and out.shape[1] == size, "out has the wrong shape")
+    if weights is not None:
+        require(weights.shape[0] == rows.table.n, "need one weight per row")
+        sweep.table.weights = &weights[0]
+    sweep.size, sweep.table.outputs = step * step, 0
+    cdef double* sums = run(&sweep, arena, threads)
+    for i in range(size):
+        for j in range(size):
+            out[i, j] = sums[min(i, j) * step + max(i, j)]
+
+
+def copy_rows(
+    Rows rows not None, const Py_ssize_t[::1] order, double[:, ::1] out not None,
+    Py_ssize_t threads,
+):
+    """Dense rows, less their origin, as C-ordered float64."""
+    cdef Sweep sweep
+    require(not rows.table.sparse, "sparse rows are never made dense")
+    begin(&sweep, COPY, rows, order, 1)
+    sweep.table.outputs, sweep.table.weights = 0, NULL
+    use_per_row(&sweep, out, rows.table.d)
+    run(&sweep, Arena(), threads)

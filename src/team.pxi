@@ -1,0 +1,113 @@
+# Helper threads that share the blocks of one kernel call.
+#
+# Waking a sleeping thread costs more than a pass over a table that fits in cache, so a helper
+# spins between calls, and ends itself after about a millisecond without work. The caller waits
+# only for blocks that were claimed, never for a helper to turn up, so nothing can hang.
+
+cdef extern from "<stdatomic.h>" nogil:
+    ctypedef long atomic_long
+    long atomic_fetch_add(atomic_long*, long)
+    long atomic_exchange(atomic_long*, long)
+    long atomic_load(atomic_long*)
+    bint atomic_compare_exchange_strong(atomic_long*, long* expected, long)
+
+cdef extern from "pythread.h":
+    unsigned long PyThread_start_new_thread(void (*)(void*) noexcept nogil, void*)
+
+cdef extern from * nogil:
+    """
+    #ifdef _WIN32
+    __declspec(dllimport) int __stdcall SwitchToThread(void);
+    #define sched_yield SwitchToThread
+    #else
+    #include <sched.h>
+    #endif
+    """
+    int sched_yield()
+
+ctypedef void (*Task)(void* context, Py_ssize_t block, Py_ssize_t seat) noexcept nogil
+
+cdef enum:
+    MOST_THREADS = 64
+    IDLE_SPINS = 4000
+
+cdef struct Team:
+    atomic_long in_use, seats, unclaimed, front, back, finished
+    atomic_long occupied[MOST_THREADS]
+    Task task
+    void* context
+
+cdef Team team
+
+
+cdef bint work_on_one_block(Py_ssize_t seat) noexcept nogil:
+    cdef long left = atomic_load(&team.unclaimed)
+    if left == 0 or not atomic_compare_exchange_strong(&team.unclaimed, &left, left - 1):
+        return False
+    if seat >= atomic_load(&team.seats):
+        # A smaller job began since this helper last looked, with no scratch for its seat.
+        atomic_fetch_add(&team.unclaimed, 1)
+        return False
+    # The two ends meet in the middle, so each core tends to see the same rows on every pass.
+    cdef long block = (
+        atomic_fetch_add(&team.back, -1) if seat else atomic_fetch_add(&team.front, 1)
+    )
+    team.task(team.context, block, seat)
+    atomic_fetch_add(&team.finished, 1)
+    return True
+
+
+cdef void help_out(void* argument) noexcept nogil:
+    cdef Py_ssize_t seat = <Py_ssize_t>argument
+    cdef int idle = 0
+    while idle < IDLE_SPINS and seat < atomic_load(&team.seats):
+        if work_on_one_block(seat):
+            idle = 0
+        else:
+            idle += 1
+            sched_yield()
+    atomic_exchange(&team.occupied[seat], 0)
+
+
+cdef void share(Task task, void* context, Py_ssize_t blocks, Py_ssize_t threads) noexcept:
+    """Run task(context, block, seat) for each block, without the GIL; seat < threads."""
+    cdef Py_ssize_t i
+    threads = min(threads, blocks, MOST_THREADS)
+    if threads < 2 or atomic_exchange(&team.in_use, 1):
+        with nogil:
+            for i in range(blocks):
+                task(context, i, 0)
+        return
+    team.task, team.context = task, context
+    atomic_exchange(&team.seats, threads)
+    atomic_exchange(&team.front, 0)
+    atomic_exchange(&team.back, blocks - 1)
+    atomic_exchange(&team.finished, 0)
+    atomic_exchange(&team.unclaimed, blocks)
+    for i in range(1, threads):
+        if not atomic_exchange(&team.occupied[i], 1):
+            if PyThread_start_new_thread(help_out, <void*>i) == <unsigned long>-1:
+                atomic_exchange(&team.occupied[i], 0)
+    with nogil:
+        while atomic_load(&team.finished) < blocks:
+            if not work_on_one_block(0):
+                sched_yield()
+    atomic_exchange(&team.in_use, 0)
+
+
+def dismiss_helpers():
+    """End the helpers now, unless another thread's call is using them."""
+    cdef Py_ssize_t seat
+    if atomic_exchange(&team.in_use, 1):
+        return
+    atomic_exchange(&team.seats, 0)
+    with nogil:
+        for seat in range(MOST_THREADS):
+            while atomic_load(&team.occupied[seat]):
+                sched_yield()
+    atomic_exchange(&team.in_use, 0)
+
+
+def forget_helpers():
+    """For the child of a fork, which inherits the bookkeeping but none of the threads."""
+    memset(&team, 0, sizeof(team))

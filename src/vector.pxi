@@ -1,0 +1,149 @@
+# The machine's widest vector of doubles, and the memory that the kernels keep them in.
+
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memset
+
+cdef extern from * nogil:
+    """
+    #ifdef __GNUC__
+    typedef double gd_vec __attribute__((vector_size(8 * GD_LANES), aligned(8), may_alias));
+    #define gd_keep_nonzero(x, v) ((gd_vec)(((x) != 0) & (__typeof__((x) != 0))(v)))
+    #define gd_prefetch __builtin_prefetch
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    #else
+    typedef double gd_vec;
+    #define gd_keep_nonzero(x, v) ((x) != 0 ? (v) : 0)
+    #define gd_prefetch(address)
+    #endif
+    """
+    # Inlining is forced because it is what specialises a loop: a literal passed for a count
+    # or a flag is folded away, so one source serves every loss, rule and block size.
+    ctypedef double vec "gd_vec"
+    enum: LANES "GD_LANES"
+    vec keep_nonzero "gd_keep_nonzero"(vec x, vec v)
+    void prefetch "gd_prefetch"(const void* address)
+
+ctypedef fused real:
+    float
+    double
+
+ctypedef fused index:
+    int
+    long long
+
+cdef enum:
+    CACHE_LINE = 64
+
+
+cdef inline vec load(const real* values) noexcept nogil:
+    """float32 widens as it loads, so all arithmetic is float64."""
+    cdef vec wide
+    cdef int lane
+    if real is double:
+        return (<const vec*>values)[0]
+    else:
+        for lane in range(LANES):
+            (<double*>&wide)[lane] = values[lane]
+        return wide
+
+
+cdef inline void store(double* values, vec v) noexcept nogil:
+    (<vec*>values)[0] = v
+
+
+cdef inline vec splat(double value) noexcept nogil:
+    cdef vec zero
+    memset(&zero, 0, sizeof(vec))
+    return value - zero
+
+
+cdef inline double sum_lanes(const double* v) noexcept nogil:
+    if LANES == 8:
+        return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]))
+    if LANES == 4:
+        return (v[0] + v[2]) + (v[1] + v[3])
+    return v[0] + v[1] if LANES == 2 else v[0]
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t count, Py_ssize_t unit) noexcept nogil:
+    return (count + unit - 1) // unit * unit
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
+    return round_up(count, LANES)
+
+
+cdef inline Py_ssize_t clamp(Py_ssize_t value, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
+    return max(low, min(value, high))
+
+
+cdef inline void fill(double* values, Py_ssize_t count, double value) noexcept nogil:
+    """Writes whole vectors: `values` must be padded."""
+    cdef Py_ssize_t v
+    for v in range(padded(count) // LANES):
+        store(values + v * LANES, splat(value))
+
+
+cdef inline double sum_padded(const double* values, Py_ssize_t count) noexcept nogil:
+    cdef vec total = splat(0)
+    cdef Py_ssize_t v
+    for v in range(padded(count) // LANES):
+        total += load(values + v * LANES)
+    return sum_lanes(<double*>&total)
+
+
+cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexcept nogil:
+    cdef vec even = splat(0), odd = splat(0)
+    cdef double rest = 0
+    cdef Py_ssize_t i = 0
+    while i + 2 * LANES <= count:
+        even += load(a + i) * load(b + i)
+        odd += load(a + i + LANES) * load(b + i + LANES)
+        i += 2 * LANES
+    while i < count:
+        rest += a[i] * b[i]
+        i += 1
+    even += odd
+    return sum_lanes(<double*>&even) + rest
+
+
+cdef inline void add_scaled(
+    double* target, double factor, const double* source, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        target[i] += factor * source[i]
+
+
+cdef class Arena:
+    """Scratch memory for one call, aligned to cache lines and freed with the object."""
+
+    cdef void* newest
+
+    cdef void* take(self, Py_ssize_t size) except NULL:
+        cdef void** block = <void**>malloc(size + 2 * CACHE_LINE)
+        if block == NULL:
+            raise MemoryError(f"could not allocate {size} bytes of scratch memory")
+        block[0] = self.newest
+        self.newest = block
+        return <void*>((<size_t>(block + 1) + CACHE_LINE - 1) & ~(<size_t>CACHE_LINE - 1))
+
+    cdef double* doubles(self, Py_ssize_t count) except NULL:
+        return <double*>self.take(count * sizeof(double))
+
+    cdef double* zeros(self, Py_ssize_t count) except NULL:
+        return <double*>memset(self.doubles(count), 0, count * sizeof(double))
+
+    def __dealloc__(self):
+        cdef void* older
+        while self.newest != NULL:
+            older = (<void**>self.newest)[0]
+            free(self.newest)
+            self.newest = older
+
+
+cdef inline int require(bint condition, str message) except -1:
+    if not condition:
+        raise ValueError(message)
+    return 0

@@ -1,6 +1,6 @@
 # The machine's widest vector of doubles, and the memory that the kernels keep them in.
 
-from libc.stdlib cimport free, malloc
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcpy, memset
 
 cdef extern from * nogil:
@@ -122,7 +122,7 @@ cdef class Arena:
     cdef void* newest
 
     cdef void* take(self, Py_ssize_t size) except NULL:
-        cdef void** block = <void**>malloc(size + 2 * CACHE_LINE)
+        cdef void** block = <void**>PyMem_Malloc(size + 2 * CACHE_LINE)
         if block == NULL:
             raise MemoryError(f"could not allocate {size} bytes of scratch memory")
         block[0] = self.newest
@@ -139,7 +139,7 @@ cdef class Arena:
         cdef void* older
         while self.newest != NULL:
             older = (<void**>self.newest)[0]
-            free(self.newest)
+            PyMem_Free(self.newest)
             self.newest = older
 
 

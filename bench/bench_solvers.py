@@ -1,0 +1,158 @@
+"""Time to a cost within 1e-6 of the minimum, as a share of the way from the best constant model.
+
+Each library runs at the loosest tolerance that gets there, on the same raw columns.
+"""
+
+import time
+from functools import lru_cache, partial
+
+import numpy as np
+import pytest
+import real_data
+import solvers
+from cases import Shape, Text, nbytes, race, raw
+from sklearn.datasets import load_breast_cancer, load_digits
+from solvers import Problem
+
+import gdfast
+
+TARGET = 1e-6
+TOLERANCES = [10 ** (-half / 2) for half in range(2, 25)]
+PATIENCE = 4.0  # seconds for one call that still falls short, before a solver is given up
+
+REAL = {
+    "flights": real_data.flights,
+    "diamonds, degree 2": partial(real_data.diamonds, 2),
+    "fertility": partial(real_data.table, "AER", "Fertility", "work"),
+    "wages": partial(real_data.table, "AER", "CPS1988", "wage"),
+    "doctor visits": partial(real_data.table, "COUNT", "rwm5yr", "docvis"),
+    "a9a": partial(real_data.libsvm, "a9a"),
+    "w8a": partial(real_data.libsvm, "w8a"),
+    "news20": real_data.news20,
+    "digits": partial(load_digits, return_X_y=True),
+    "breast cancer": partial(load_breast_cancer, return_X_y=True),
+}
+
+
+@lru_cache(1)
+def prepared(case, loss, l1_share):
+    """(the problem, the share of the way to its minimum that an answer has left to go)"""
+    X, y, weights = (*REAL[case](), None) if case in REAL else raw(case, loss)
+    if loss == "logistic" and len(np.unique(y)) > 2:
+        y = y > (15 if case == "flights" else np.median(y))
+    y = (y > 0).astype(X.dtype) if loss == "logistic" else y
+    problem = Problem(X, y, weights, loss, l2=1 / len(y))
+    if l1_share:  # of the L1 penalty at which a typical column would drop out
+        pull = np.abs(X.T @ (y - y.mean())) / len(y)
+        l1 = l1_share * (pull.max() if problem.sparse else np.median(pull))
+        problem = problem._replace(l2=0.0, l1=float(l1))
+    objective = gdfast.Objective(X, y, **problem.cost())
+    lowest = gdfast.fit(X, y, tol=1e-12, **problem.cost()).loss
+    constant = gdfast.fit(np.zeros((len(y), 1)), y, **problem.cost()).loss
+
+    def error(answer):
+        return (objective.value_and_grad(np.append(*answer))[0] - lowest) / (constant - lowest)
+
+    return problem, error
+
+
+def to_the_minimum(measure, case, library, peers, loss, l1_share=0.0):
+    problem, error = prepared(case, loss, l1_share)
+    solve, previous = peers.get(library, solvers.ours), np.inf
+    for tol in ["auto"] if library == "gdfast default" else TOLERANCES:
+        started = time.perf_counter()
+        left = error(solve(problem, tol))
+        if left <= TARGET:
+            return measure(partial(solve, problem, tol), error, nbytes(problem.X))
+        seconds = time.perf_counter() - started
+        is_stuck = seconds > PATIENCE / 8 and left == previous and tol < 1e-4
+        if is_stuck or (seconds > PATIENCE and np.isfinite(previous)):  # the first may compile
+            break
+        previous = left
+    assert library in peers, "gdfast must reach the minimum"
+    pytest.skip(f"stops {left:.1e} short")
+
+
+def field(peers):
+    return ["gdfast", "gdfast default", *peers]
+
+
+GENERATED = [Shape(500_000, 100), Shape(50_000, 1000), Shape(2_000_000, 11)]
+TEXT = Text(300_000, 50_000, 60)
+TABLES = ["flights", "diamonds, degree 2", "fertility"]
+
+
+@race([*GENERATED, TEXT, *TABLES, "wages"], field(solvers.LEAST_SQUARES), quick=["wages"])
+def test_least_squares(measure, case, library):
+    to_the_minimum(measure, case, library, solvers.LEAST_SQUARES, "squared")
+
+
+@race(
+    [GENERATED[0], GENERATED[2], Shape(20_000, 300), TEXT, *TABLES, "a9a", "w8a", "news20"],
+    field(solvers.LOGISTIC),
+)
+def test_logistic(measure, case, library):
+    to_the_minimum(measure, case, library, solvers.LOGISTIC, "logistic")
+
+
+DIRECT = {name: solvers.LEAST_SQUARES[name] for name in ("Ridge cholesky", "intelex Ridge")}
+NEWTON = {name: solvers.LOGISTIC[name] for name in ["scikit-learn newton-cholesky", "glum"]}
+
+
+@race(
+    [
+        Shape(50, 3),
+        Shape(500, 13),
+        Shape(10_000_000, 1),
+        Shape(10_000_000, 5),
+        Shape(300, 5000),
+        Shape(12_000, 3000),
+        Shape(50_000, 100),
+        Shape(200_000, 67, "float32"),
+        Shape(200_000, 67, "fortran"),
+        Shape(200_000, 67, "weighted"),
+    ],
+    field(DIRECT),
+    quick=["500 x 13", "50,000 x 100", "200,000 x 67 fortran"],
+)
+def test_least_squares_shapes(measure, case, library):
+    to_the_minimum(measure, case, library, DIRECT, "squared")
+
+
+@race(
+    [
+        "breast cancer",
+        Shape(200, 7),
+        Shape(200_000, 67, "float32"),
+        Shape(200_000, 67, "fortran"),
+        Shape(200_000, 67, "weighted"),
+    ],
+    field(NEWTON),
+    quick=["breast cancer", "200,000 x 67 weighted"],
+)
+def test_logistic_shapes(measure, case, library):
+    to_the_minimum(measure, case, library, NEWTON, "logistic")
+
+
+@race(["digits", "news20"], field(solvers.SOFTMAX), quick=["digits"])
+def test_softmax(measure, case, library):
+    to_the_minimum(measure, case, library, solvers.SOFTMAX, "softmax")
+
+
+@race([Shape(300_000, 50), "doctor visits"], field(solvers.POISSON), quick=["doctor visits"])
+def test_poisson(measure, case, library):
+    to_the_minimum(measure, case, library, solvers.POISSON, "poisson")
+
+
+@race(
+    [Shape(200_000, 100), Shape(5000, 500), "flights", "wages"],
+    field(solvers.LASSO),
+    quick=["wages"],
+)
+def test_lasso(measure, case, library):
+    to_the_minimum(measure, case, library, solvers.LASSO, "squared", l1_share=0.1)
+
+
+@race(["a9a", "w8a", "news20"], field(solvers.SPARSE_LOGISTIC))
+def test_logistic_l1(measure, case, library):
+    to_the_minimum(measure, case, library, solvers.SPARSE_LOGISTIC, "logistic", l1_share=0.01)

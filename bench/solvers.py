@@ -1,0 +1,161 @@
+"""Other libraries' solvers, each as solve(problem, tol) -> (coef, intercept) for gdfast's cost."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytest
+import scipy.sparse
+from sklearn import linear_model
+
+import gdfast
+
+MOST_ITERATIONS = 1000
+
+
+class Problem(NamedTuple):
+    X: Any
+    y: Any
+    weights: Any
+    loss: str
+    l2: float
+    l1: float = 0.0
+
+    def cost(self):
+        return {"loss": self.loss, "l2": self.l2, "l1": self.l1, "sample_weight": self.weights}
+
+    @property
+    def total(self):
+        return len(self.y) if self.weights is None else float(self.weights.sum())
+
+    @property
+    def sparse(self):
+        return scipy.sparse.issparse(self.X)
+
+    @property
+    def work(self):
+        return self.X.nnz if self.sparse else self.X.size
+
+
+def _fitted(model, problem):
+    weights = {} if problem.weights is None else {"sample_weight": problem.weights}
+    model.fit(problem.X, problem.y, **weights)
+    return model.coef_, model.intercept_
+
+
+def _iterations(problem, passes_each=1):
+    """As many as take several seconds: a solver that needs more is not the fastest."""
+    return int(np.clip(1e10 / passes_each / problem.work, 10, 100 * MOST_ITERATIONS))
+
+
+def _require_narrow(problem, outputs=1):
+    if problem.X.shape[1] * outputs > 6000:
+        pytest.skip("needs a d x d matrix")
+
+
+def ours(problem, tol):
+    result = gdfast.fit(problem.X, problem.y, tol=tol, **problem.cost())
+    return result.coef, result.intercept
+
+
+def ridge(solver, problem, tol):
+    if solver == "cholesky" and problem.sparse:
+        pytest.skip("takes no sparse rows with an intercept")
+    alpha, most = problem.l2 * problem.total, _iterations(problem)
+    return _fitted(linear_model.Ridge(alpha, solver=solver, tol=tol, max_iter=most), problem)
+
+
+def logistic(solver, problem, tol):
+    if solver == "newton-cholesky":
+        _require_narrow(problem, int(problem.y.max()) + 1 if problem.loss == "softmax" else 1)
+    strength = problem.l1 + problem.l2
+    passes = {"saga": 30, "newton-cg": 60, "liblinear": 200}.get(solver, 4)
+    model = linear_model.LogisticRegression(
+        C=1 / (strength * problem.total),
+        l1_ratio=problem.l1 / strength,
+        solver=solver,
+        tol=tol,
+        max_iter=_iterations(problem, passes * max(problem.y.max(), 1)),
+        # liblinear penalises the intercept, unless its column is large.
+        intercept_scaling=100 if solver == "liblinear" else 1,
+    )
+    return _fitted(model, problem)
+
+
+def poisson(solver, problem, tol):
+    most = _iterations(problem, 4)
+    model = linear_model.PoissonRegressor(alpha=problem.l2, solver=solver, tol=tol, max_iter=most)
+    return _fitted(model, problem)
+
+
+def lasso(precompute, problem, tol):
+    most = 100_000 if precompute else _iterations(problem, 4)
+    model = linear_model.Lasso(problem.l1, precompute=precompute, tol=tol, max_iter=most)
+    return _fitted(model, problem)
+
+
+def intelex(solver, problem, tol):
+    models = pytest.importorskip("sklearnex.linear_model")
+    if problem.loss == "squared":
+        return _fitted(models.Ridge(alpha=problem.l2 * problem.total, tol=tol), problem)
+    C, most = 1 / (problem.l2 * problem.total), _iterations(problem, 4 if solver == "lbfgs" else 60)
+    return _fitted(models.LogisticRegression(C=C, solver=solver, tol=tol, max_iter=most), problem)
+
+
+def glum(problem, tol):
+    _require_narrow(problem)
+    model = pytest.importorskip("glum").GeneralizedLinearRegressor(
+        family={"squared": "normal", "logistic": "binomial"}[problem.loss],
+        alpha=problem.l2,
+        l1_ratio=0,
+        gradient_tol=tol,
+    )
+    return _fitted(model, problem)
+
+
+def cyanure(problem, tol):
+    models = pytest.importorskip("cyanure.estimators")
+    if problem.weights is not None:
+        pytest.skip("takes no weights")
+    make = models.Regression if problem.loss == "squared" else models.Classifier
+    model = make(
+        loss="square" if problem.loss == "squared" else "logistic",
+        penalty="l2",
+        lambda_1=problem.l2,
+        fit_intercept=True,
+        tol=tol,
+        max_iter=min(_iterations(problem, 30), 500),
+        verbose=False,
+    )
+    return _fitted(model, problem)
+
+
+def skglm(problem, tol):
+    models = pytest.importorskip("skglm")
+    if problem.loss == "squared":
+        model = models.Lasso(problem.l1, tol=tol, max_iter=20, max_epochs=_iterations(problem, 40))
+    else:
+        model = models.SparseLogisticRegression(problem.l1, tol=tol, max_iter=20)
+    return _fitted(model, problem)
+
+
+def _each(prefix, solve, solvers):
+    return {f"{prefix} {solver}": partial(solve, solver) for solver in solvers}
+
+
+SHARED = {"glum": glum, "Cyanure": cyanure}
+LEAST_SQUARES = {
+    **_each("Ridge", ridge, ["cholesky", "lsqr", "sparse_cg"]),
+    "intelex Ridge": partial(intelex, None),
+    **SHARED,
+}
+SOFTMAX = _each("scikit-learn", logistic, ["lbfgs", "newton-cg", "newton-cholesky", "saga"])
+LOGISTIC = {
+    **SOFTMAX,
+    **_each("scikit-learn", logistic, ["liblinear"]),
+    **_each("intelex", intelex, ["lbfgs", "newton-cg"]),
+    **SHARED,
+}
+POISSON = _each("scikit-learn", poisson, ["lbfgs", "newton-cholesky"])
+LASSO = {"Lasso": partial(lasso, False), "Lasso Gram": partial(lasso, True), "skglm": skglm}
+SPARSE_LOGISTIC = {**_each("scikit-learn", logistic, ["saga", "liblinear"]), "skglm": skglm}

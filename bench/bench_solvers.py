@@ -17,8 +17,8 @@ from solvers import Problem
 import gdfast
 
 TARGET = 1e-6
-TOLERANCES = [10 ** (-half / 2) for half in range(2, 25)]
-PATIENCE = 4.0  # seconds for one call that still falls short, before a solver is given up
+TOLERANCES = [10.0**-power for power in range(1, 13)]
+PATIENCE = 10.0  # seconds for a call that still falls short, until some peer has done better
 
 REAL = {
     "flights": real_data.flights,
@@ -56,21 +56,29 @@ def prepared(case, loss, l1_share):
     return problem, error
 
 
+fastest_peer = {}
+
+
 def to_the_minimum(measure, case, library, peers, loss, l1_share=0.0):
     problem, error = prepared(case, loss, l1_share)
-    solve, previous = peers.get(library, solvers.ours), np.inf
+    solve, key = peers.get(library, solvers.ours), (case, loss, l1_share)
+    if library in peers:  # some compile on their first call
+        solve(problem._replace(X=problem.X[::97], y=problem.y[::97], weights=None) if problem.work > 10**6 else problem, 0.1)
     for tol in ["auto"] if library == "gdfast default" else TOLERANCES:
         started = time.perf_counter()
-        left = error(solve(problem, tol))
+        answer = solve(problem, tol)
+        seconds, left = time.perf_counter() - started, error(answer)
         if left <= TARGET:
+            if tol != "auto" and error(solve(problem, 3 * tol)) <= TARGET:
+                tol *= 3
+            if library in peers:
+                fastest_peer[key] = min(seconds, fastest_peer.get(key, np.inf))
             return measure(partial(solve, problem, tol), error, nbytes(problem.X))
-        seconds = time.perf_counter() - started
-        is_stuck = seconds > PATIENCE / 8 and left == previous and tol < 1e-4
-        if is_stuck or (seconds > PATIENCE and np.isfinite(previous)):  # the first may compile
+        # A tighter tolerance takes no less time, so this one cannot be the fastest.
+        if library in peers and seconds > 1.5 * fastest_peer.get(key, PATIENCE):
             break
-        previous = left
     assert library in peers, "gdfast must reach the minimum"
-    pytest.skip(f"stops {left:.1e} short")
+    pytest.skip(f"{left:.1e} short after {seconds:.2g} s")
 
 
 def field(peers):

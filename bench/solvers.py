@@ -10,8 +10,6 @@ from sklearn import linear_model
 
 import gdfast
 
-MOST_ITERATIONS = 1000
-
 
 class Problem(NamedTuple):
     X: Any
@@ -45,7 +43,7 @@ def _fitted(model, problem):
 
 def _iterations(problem, passes_each=1):
     """As many as take several seconds: a solver that needs more is not the fastest."""
-    return int(np.clip(1e10 / passes_each / problem.work, 10, 100 * MOST_ITERATIONS))
+    return int(np.clip(1e10 / passes_each / problem.work, 10, 100_000))
 
 
 def _require_narrow(problem, outputs=1):
@@ -143,13 +141,14 @@ def _each(prefix, solve, solvers):
     return {f"{prefix} {solver}": partial(solve, solver) for solver in solvers}
 
 
+# The likeliest winners come first, which lets the others be given up sooner.
 SHARED = {"glum": glum, "Cyanure": cyanure}
 LEAST_SQUARES = {
     **_each("Ridge", ridge, ["cholesky", "lsqr", "sparse_cg"]),
     "intelex Ridge": partial(intelex, None),
     **SHARED,
 }
-SOFTMAX = _each("scikit-learn", logistic, ["lbfgs", "newton-cg", "newton-cholesky", "saga"])
+SOFTMAX = _each("scikit-learn", logistic, ["newton-cholesky", "newton-cg", "lbfgs", "saga"])
 LOGISTIC = {
     **SOFTMAX,
     **_each("scikit-learn", logistic, ["liblinear"]),
@@ -157,5 +156,5 @@ LOGISTIC = {
     **SHARED,
 }
 POISSON = _each("scikit-learn", poisson, ["lbfgs", "newton-cholesky"])
-LASSO = {"Lasso": partial(lasso, False), "Lasso Gram": partial(lasso, True), "skglm": skglm}
-SPARSE_LOGISTIC = {**_each("scikit-learn", logistic, ["saga", "liblinear"]), "skglm": skglm}
+LASSO = {"Lasso Gram": partial(lasso, True), "Lasso": partial(lasso, False), "skglm": skglm}
+SPARSE_LOGISTIC = {**_each("scikit-learn", logistic, ["liblinear", "saga"]), "skglm": skglm}

@@ -7,7 +7,7 @@ import numpy as np
 from gdfast import _checks
 from gdfast._cost import Cost
 from gdfast._data.arrays import as_float64
-from gdfast._data.block import as_block
+from gdfast._data.block import Block, as_block
 from gdfast._data.sources import InMemory, Stretch
 from gdfast._data.threads import thread_count
 from gdfast._errors import DivergenceError
@@ -24,6 +24,7 @@ from gdfast.optimizers import PLAIN
 from gdfast.schedules import repeated
 
 ENTRIES_WORTH_THREADS = 2**17
+NARROW = 32  # shorter rows waste most of a vector, so a small x is stepped through by columns
 
 
 @descending()
@@ -44,10 +45,12 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
     baseline = max(cost.value(start), cost.value(cost.zeros()))
     if not baseline < np.inf:
         cost.refuse_non_finite()
+    whole = Stretch(block, None, 0, block.n)
+    if not block.sparse and block.d <= NARROW and block.stored < ENTRIES_WORTH_THREADS:
+        whole = whole._replace(block=Block(np.asfortranarray(block.X), block.y))
     while walker.steps < n_iter:
         steps = min(n_iter - walker.steps, WORK_PER_CALL // (2 * block.stored + 32 * block.n) + 16)
         if block.stored < ENTRIES_WORTH_THREADS:
-            whole = Stretch(block, None, 0, block.n)
             walker.walk(whole, cost.code, block.n, repeated(rate, steps), 1.0)
         else:
             for _ in range(steps):

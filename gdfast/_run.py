@@ -131,7 +131,8 @@ class Run(Generic[AnyOutcome]):
             verdict = epoch.verdict
             self._note(epoch, bar)
             if verdict and verdict.reason == "diverged":
-                return epoch if math.isfinite(epoch.loss) else kept, verdict
+                finite = (p for p in (epoch.params, kept.params, self.start) if p is not None)
+                return epoch._replace(params=next(p for p in finite if np.isfinite(p).all())), verdict
             if validate is None:
                 kept = epoch
             else:

@@ -77,8 +77,8 @@ def path(
     best = fit(X, y, sample_weight=sample_weight, tol=None, max_epochs=200, **first.cost_keywords())
     theta = np.append(best.coef, best.intercept)[: objective.n_params]
     minimum, steady = theta[list(params)], _steady(named)
-    # A diverged run widens the view only by its first steps.
-    seen = np.vstack([minimum, *(p if named[n] in steady else p[:2] for n, p in paths.items())])
+    shown = 1 if steady else 4  # of a diverged run's points, in choosing the view
+    seen = np.vstack([minimum, *(p if named[n] in steady else p[:shown] for n, p in paths.items())])
     seen = seen[np.isfinite(seen).all(axis=1)]
     margin = 0.2 * np.where(np.ptp(seen, axis=0) > 0, np.ptp(seen, axis=0), np.abs(minimum) + 1)
     low, high = seen.min(axis=0) - margin, seen.max(axis=0) + margin

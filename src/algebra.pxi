@@ -1,6 +1,57 @@
 # Small solvers that NumPy lacks, or would need a Python loop for.
 
 
+cdef enum:
+    PANEL = 8  # rows and columns finished together; a whole number of vectors on every build
+
+
+cdef bint factor_panel(double* matrix, Py_ssize_t d, Py_ssize_t top) noexcept nogil:
+    cdef Py_ssize_t i, j, c, width, left = 0, height = min(d - top, PANEL)
+    cdef const double* lines[PANEL]
+    cdef double known[PANEL * PANEL]
+    cdef double* row
+    cdef double rest
+    while left <= top:
+        width = min(d - left, PANEL)
+        for j in range(width):
+            lines[j] = matrix + (left + j) * d
+        fill(known, PANEL * PANEL, 0)
+        dot_lines(
+            lines, Lookahead(NULL, NO_FETCH, 0, 0), width, left, matrix + top * d, d, height,
+            known, PANEL,
+        )
+        for j in range(width):
+            for i in range(j if left == top else 0, height):
+                row = matrix + (top + i) * d + left
+                rest = row[j] - known[i * PANEL + j]
+                for c in range(j):
+                    rest -= row[c] * lines[j][left + c]
+                if left < top or i > j:
+                    row[j] = rest / lines[j][left + j]
+                elif rest > 0:
+                    row[j] = sqrt(rest)
+                else:
+                    return False
+        left += PANEL
+    return True
+
+
+def factor_in_place(double[:, ::1] matrix not None):
+    """Put the Cholesky factor in the lower triangle. False if there is none.
+
+    LAPACK's is no faster at these sizes, and its threads go on spinning afterwards, which halves
+    the speed of the passes that follow.
+    """
+    cdef Py_ssize_t top = 0, d = matrix.shape[0]
+    cdef bint positive = True
+    require(matrix.shape[1] == d, "wrong shape")
+    with nogil:
+        while positive and top < d:
+            positive = factor_panel(&matrix[0, 0], d, top)
+            top += PANEL
+    return positive
+
+
 def solve_factored(const double[:, ::1] lower not None, double[:, ::1] vectors not None):
     """Replace each row v by (L L')^-1 v."""
     cdef Py_ssize_t c, i, d = lower.shape[0]
@@ -33,42 +84,26 @@ def coordinate_descent(
                     x[j] = moved
 
 
-cdef enum:
-    VECTOR_BLOCK = 1 << 15
-
-cdef struct Combination:
-    # target += factor * source, then the sums of target . probe by blocks
-    double* target
-    const double* source
-    const double* probe
-    double factor
-    Py_ssize_t size
-    double* sums
-
-
-cdef void combine_block(void* context, Py_ssize_t block, Py_ssize_t _seat) noexcept nogil:
-    cdef const Combination* job = <Combination*>context
-    cdef Py_ssize_t start = block * VECTOR_BLOCK
-    cdef Py_ssize_t count = min(job.size - start, VECTOR_BLOCK)
-    if job.factor != 0:
-        add_scaled(job.target + start, job.factor, job.source + start, count)
-    job.sums[block] = dot(job.target + start, job.probe + start, count)
-
-
-def add_then_dot(
-    double[::1] target not None, double factor, const double[::1] source not None,
-    const double[::1] probe not None, Py_ssize_t threads,
+def solve_centred(
+    const double[:, ::1] inverse not None, const double[:, ::1] mean not None,
+    const double[:, ::1] gradient not None, double[:, ::1] out not None,
 ):
-    """target += factor * source, and return target . probe: one step of the L-BFGS recursion."""
-    cdef Py_ssize_t block, size = target.shape[0]
-    cdef Py_ssize_t blocks = (size + VECTOR_BLOCK - 1) // VECTOR_BLOCK
-    require(source.shape[0] == size and probe.shape[0] == size, "wrong length")
-    cdef Arena arena = Arena()
-    cdef Combination job = Combination(
-        &target[0], &source[0], &probe[0], factor, size, arena.doubles(blocks)
+    """A diagonal solve on centred columns. One row of `inverse` or `mean` serves all outputs."""
+    cdef Py_ssize_t c, j, k = gradient.shape[0], d = mean.shape[1]
+    require(
+        inverse.shape[1] == gradient.shape[1] == out.shape[1] == d + 1 and out.shape[0] == k
+        and inverse.shape[0] > 0 and mean.shape[0] > 0,
+        "wrong shape",
     )
-    share(combine_block, &job, blocks, threads)
-    cdef double total = 0
-    for block in range(blocks):
-        total += job.sums[block]
-    return total
+    cdef const double* scale
+    cdef const double* centre
+    cdef const double* g
+    cdef double* solved
+    cdef double level
+    with nogil:
+        for c in range(k):
+            scale, centre = &inverse[c % inverse.shape[0], 0], &mean[c % mean.shape[0], 0]
+            g, solved, level = &gradient[c, 0], &out[c, 0], gradient[c, d]
+            for j in range(d):
+                solved[j] = scale[j] * (g[j] - centre[j] * level)
+            solved[d] = scale[d] * level - dot(solved, centre, d)

@@ -40,3 +40,10 @@ def instruction_sets():
         if has(r[EBX], (16, 17, 30, 31)) and has(saved, (5, 6, 7)):  # F, DQ, BW, VL
             found.append("avx512")
     return found
+
+
+def is_amd():
+    cdef unsigned r[4]
+    r[EBX] = 0
+    cpuid(0, r)
+    return r[EBX] == int.from_bytes(b"Auth", "little")  # of "AuthenticAMD"

@@ -51,7 +51,7 @@ cdef inline void sum_batch(Epoch* epoch, Py_ssize_t size, double* intercepts) no
     cdef const Layout* layout = &epoch.layout
     cdef Tile* tile = &epoch.tile
     cdef double* weights = epoch.descent.weights
-    cdef Py_ssize_t c, i, count, stop = epoch.start + size
+    cdef Py_ssize_t c, count, stop = epoch.start + size
     memset(epoch.gradient, 0, layout.size * sizeof(double))
     if epoch.centre != NULL:
         for c in range(layout.k):
@@ -59,9 +59,6 @@ cdef inline void sum_batch(Epoch* epoch, Py_ssize_t size, double* intercepts) no
             weights[intercept_at(layout, c)] -= centre_score(epoch, c)
     while epoch.start < stop:
         count = min(epoch.tile_rows, stop - epoch.start)
-        if epoch.table.sparse:
-            for i in range(count):
-                prefetch_entries(&epoch.table, epoch.order, epoch.start + i, max(count, 4))
         load_tile(tile, epoch.order, epoch.start, count)
         score_tile(tile, layout, weights, tile.z)
         apply_loss(epoch.loss, tile, SLOPES)
@@ -87,7 +84,7 @@ cdef void batch_steps(Epoch* epoch, double* intercepts) noexcept nogil:
 
 
 cdef inline void step_through_tile(
-    Epoch* epoch, const real** lines, const double* rates, bint averaged
+    Epoch* epoch, const real** lines, const double* rates, int kind, bint averaged
 ) noexcept nogil:
     """Single dense rows and one output.
 
@@ -98,6 +95,7 @@ cdef inline void step_through_tile(
     cdef const Tile* tile = &epoch.tile
     cdef const Descent* descent = &epoch.descent
     cdef Loss loss = epoch.loss
+    cdef Fetch how = tile.fetch
     cdef vec* weights = <vec*>descent.weights
     cdef vec* total = <vec*>descent.total
     cdef const vec* metric = <const vec*>descent.metric
@@ -112,28 +110,28 @@ cdef inline void step_through_tile(
     cdef vec decay, kept, along, x, overlap, score = splat(0)
     for v in range(vectors):
         score += (load(lines[0] + v * LANES) - centre[v]) * weights[v]
-    z = sum_lanes(<double*>&score) + intercept
+    z = total_of(score) + intercept
     for i in range(count):
         rate = rates[i * rate_step]
         push = (rate * weight_scale * tile.weight[i]) * (
-            scalar_terms(loss.kind, loss, z, tile.y[i]).slope if tile.weight[i] != 0 else 0.0
+            scalar_terms(kind, loss, z, tile.y[i]).slope if tile.weight[i] != 0 else 0.0
         )
         row, following = lines[i], lines[min(i + 1, count - 1)]
         ahead, decay = <const real*>tile.ahead[i], splat(rate * l2)
         score = overlap = splat(0)
         for v in range(vectors):
-            prefetch(ahead + v * LANES)
+            fetch(ahead + v * LANES, how)
             along = metric[v] * (load(row + v * LANES) - centre[v])
-            kept = weights[v] - decay * metric[v] * weights[v]
+            kept = splat(1) - decay * metric[v]
             x = load(following + v * LANES) - centre[v]
-            score += x * kept
+            score += (x * kept) * weights[v]
             overlap += x * along
-            kept -= splat(push) * along
+            kept = kept * weights[v] - splat(push) * along
             weights[v] = kept
             if averaged:
                 total[v] += kept
-        prefetch(ahead + vectors * LANES - 1)
-        z = (sum_lanes(<double*>&score) + intercept) - push * (sum_lanes(<double*>&overlap) + free)
+        fetch(ahead + vectors * LANES - 1, how)
+        z = (total_of(score) + intercept) - push * (total_of(overlap) + free)
         intercept -= push * free
         intercepts += intercept
     descent.weights[last] = intercept
@@ -144,10 +142,13 @@ cdef inline void step_through_tile(
 cdef inline void typed_row_steps(
     Epoch* epoch, const real** lines, const double* rates
 ) noexcept nogil:
-    if epoch.descent.total != NULL:
-        step_through_tile(epoch, lines, rates, True)
+    cdef bint averaged = epoch.descent.total != NULL
+    if epoch.loss.kind != SQUARED:
+        step_through_tile(epoch, lines, rates, epoch.loss.kind, averaged)
+    elif averaged:
+        step_through_tile(epoch, lines, rates, SQUARED, True)
     else:
-        step_through_tile(epoch, lines, rates, False)
+        step_through_tile(epoch, lines, rates, SQUARED, False)
 
 
 cdef void row_steps(Epoch* epoch) noexcept nogil:

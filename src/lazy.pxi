@@ -14,6 +14,7 @@ cdef struct Lazy:
     double* threshold
     double* stride  # what a unit of gradient takes from v in the step at hand
     double* lag  # what it adds to u
+    bint is_large  # the parameters do not stay in cache
     Py_ssize_t centred
     long long* centre_columns
     double* centre_values  # negated
@@ -47,12 +48,14 @@ cdef inline void lazy_score(
     elif variant & GROUPED:
         for i in range(GROUP):
             sums[i] = 0
-        while t < length:
+        while t + GROUP <= length:
             for i in range(GROUP):
-                if t + i < length:
-                    j = columns[t + i]
-                    sums[i] += values[t + i] * factor[group_of[j]] * v[j]
+                j = columns[t + i]
+                sums[i] += values[t + i] * factor[group_of[j]] * v[j]
             t += GROUP
+        while t < length:
+            sums[0] += values[t] * factor[group_of[columns[t]]] * v[columns[t]]
+            t += 1
         z[0] += (sums[0] + sums[1]) + (sums[2] + sums[3])
     else:
         x = 0
@@ -99,27 +102,47 @@ cdef void settle(const Epoch* epoch, Lazy* lazy) noexcept nogil:
 
 
 cdef inline void decay_groups(
-    const Epoch* epoch, Lazy* lazy, double rate, double share
+    const Epoch* epoch, Lazy* lazy, double rate, double share, int variant
 ) noexcept nogil:
     cdef double decay = rate * epoch.descent.l2, pull = rate * epoch.descent.l1, inverse
     # The total cancels to a share `factor` of its parts, so it needs settling much sooner.
     cdef double smallest = 1e-4 if epoch.descent.total != NULL else 1e-50
     cdef double* factor = lazy.factor
     cdef const double* metric = lazy.metric
-    cdef Py_ssize_t group, faded = 0
-    for group in range(lazy.groups):
+    cdef Py_ssize_t group, faded = 0, groups = lazy.groups if variant & GROUPED else 1
+    for group in range(groups):
         factor[group] *= 1 - decay * metric[group]
         faded += factor[group] < smallest
     if faded:
         settle(epoch, lazy)
-    for group in range(lazy.groups):
+    for group in range(groups):
         inverse = metric[group] / factor[group]
         lazy.threshold[group] += pull * inverse
         lazy.stride[group] = rate * share * inverse
-    if epoch.descent.total != NULL:
-        for group in range(lazy.groups):
+    if variant & AVERAGED and epoch.descent.total != NULL:
+        for group in range(groups):
             lazy.lag[group] = lazy.factors[group] * lazy.stride[group]
             lazy.factors[group] += factor[group]
+
+
+cdef inline void score_row(
+    Epoch* epoch, Lazy* lazy, const real* values, const index* columns, Py_ssize_t position,
+    double* z, int variant
+) noexcept nogil:
+    cdef const long long* starts = epoch.table.starts
+    cdef Py_ssize_t c, t, row
+    prefetch_entries(&epoch.table, epoch.order, position, epoch.tile.lookahead)
+    if lazy.is_large and position + 2 < epoch.order.count:
+        row = row_at(epoch.order, position + 2)
+        for t in range(starts[row], starts[row + 1]):
+            prefetch(epoch.descent.position + columns[t] * epoch.layout.column_step)
+    for c in range(epoch.layout.k if variant & GENERAL else 1):
+        z[c * epoch.tile.capacity] = lazy.offsets[c]
+    row = row_at(epoch.order, position)
+    lazy_score(
+        epoch, lazy, values + starts[row], columns + starts[row], starts[row + 1] - starts[row], z,
+        epoch.tile.capacity, variant,
+    )
 
 
 cdef inline void lazy_slopes(
@@ -128,33 +151,31 @@ cdef inline void lazy_slopes(
 ) noexcept nogil:
     cdef const Table* table = &epoch.table
     cdef Tile* tile = &epoch.tile
-    cdef Py_ssize_t c, i, row, first, done = 0, k = epoch.layout.k if variant & GENERAL else 1
+    cdef Py_ssize_t c, i, row, done = 0, k = epoch.layout.k if variant & GENERAL else 1
+    cdef double y, z
     for c in range(k):
         lazy.offsets[c] = epoch.descent.position[intercept_at(&epoch.layout, c)]
-    lazy_score(
-        epoch, lazy, lazy.centre_values, lazy.centre_columns, lazy.centred, lazy.offsets, 1, variant
-    )
+    if lazy.centred:
+        lazy_score(
+            epoch, lazy, lazy.centre_values, lazy.centre_columns, lazy.centred, lazy.offsets, 1,
+            variant,
+        )
+    if size == 1 and k == 1:  # a tile would cost more than a short row does
+        score_row(epoch, lazy, values, columns, epoch.start, &z, variant)
+        row = row_at(epoch.order, epoch.start)
+        y = (<const float*>table.y)[row] if table.single_y else (<const double*>table.y)[row]
+        lazy.slopes[0] = weighted(
+            table.weights[row] if table.weights != NULL else 1.0,
+            scalar_terms(epoch.loss.kind, epoch.loss, z, y).slope,
+        )
+        return
     while done < size:
         tile.count = min(epoch.tile_rows, size - done)
         load_targets(tile, epoch.order, epoch.start + done)
         for i in range(tile.count):
-            prefetch_entries(table, epoch.order, epoch.start + done + i, tile.lookahead)
-            row = row_at(epoch.order, epoch.start + done + i)
-            first = table.starts[row]
-            for c in range(k):
-                tile.z[c * tile.capacity + i] = lazy.offsets[c]
-            lazy_score(
-                epoch, lazy, values + first, columns + first, table.starts[row + 1] - first,
-                tile.z + i, tile.capacity, variant,
-            )
-        if size == 1 and k == 1:  # a vector's worth of waiting, saved
-            lazy.slopes[0] = weighted(
-                tile.weight[0],
-                scalar_terms(epoch.loss.kind, epoch.loss, tile.z[0], tile.y[0]).slope,
-            )
-        else:
-            apply_loss(epoch.loss, tile, SLOPES)
-            exchange(tile, lazy.slopes + done * k, False)
+            score_row(epoch, lazy, values, columns, epoch.start + done + i, tile.z + i, variant)
+        apply_loss(epoch.loss, tile, SLOPES)
+        exchange(tile, lazy.slopes + done * k, False)
         done += tile.count
 
 
@@ -170,7 +191,7 @@ cdef inline void lazy_loop(
         size = next_batch(epoch)
         rate, share = epoch.rates[step * epoch.rate_step], epoch.weight_scale / size
         lazy_slopes(epoch, lazy, values, columns, size, variant)
-        decay_groups(epoch, lazy, rate, share)
+        decay_groups(epoch, lazy, rate, share, variant)
         for c in range(k):
             sums[c] = 0
         for i in range(size):
@@ -181,7 +202,10 @@ cdef inline void lazy_loop(
             )
             for c in range(k):
                 sums[c] += lazy.slopes[i * k + c]
-        lazy_push(epoch, lazy, lazy.centre_values, lazy.centre_columns, lazy.centred, sums, variant)
+        if lazy.centred:
+            lazy_push(
+                epoch, lazy, lazy.centre_values, lazy.centre_columns, lazy.centred, sums, variant
+            )
         for c in range(k):
             i = intercept_at(&epoch.layout, c)
             descent.position[i] -= rate * share * descent.metric[i] * sums[c]
@@ -195,10 +219,10 @@ cdef void lazy_variant(
 ) noexcept nogil:
     if epoch.layout.k > 1 or epoch.descent.l1 > 0:
         lazy_loop(epoch, lazy, values, columns, GENERAL | GROUPED | AVERAGED)
-    elif epoch.descent.total != NULL:
-        lazy_loop(epoch, lazy, values, columns, GROUPED | AVERAGED)
     elif lazy.groups > 1:
-        lazy_loop(epoch, lazy, values, columns, GROUPED)
+        lazy_loop(epoch, lazy, values, columns, GROUPED | AVERAGED)
+    elif epoch.descent.total != NULL:
+        lazy_loop(epoch, lazy, values, columns, AVERAGED)
     else:
         lazy_loop(epoch, lazy, values, columns, 0)
 
@@ -225,6 +249,7 @@ cdef int prepare_lazy(
     lazy.centre_values = arena.doubles(d)
     lazy.slopes = arena.doubles(epoch.batch_size * k)
     lazy.offsets = arena.doubles(k)
+    lazy.is_large = epoch.layout.size * sizeof(double) > CACHED_BYTES // 8
     for j in range(d):
         require(0 <= group_of[j] < groups, "a column's group is out of range")
         i = j * epoch.layout.column_step

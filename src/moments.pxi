@@ -20,6 +20,7 @@ cdef inline void dense_moments(
     cdef const double* weight = tile.weight
     cdef double* counted = tile.scratch
     cdef Sums sums
+    cdef Fetch how = tile.fetch
     for i in range(padded(tile.count)):
         counted[i] = weight[i] > 0
     for j in range(d if tile.by_column else step // LANES):
@@ -30,12 +31,12 @@ cdef inline void dense_moments(
                     &sums, load(lines[j] + i * LANES), splat(pivot[j]), load(weight + i * LANES),
                     load(counted + i * LANES),
                 )
-            out[j] += sum_lanes(<double*>&sums.nonzero)
-            out[step + j] += sum_lanes(<double*>&sums.first)
-            out[2 * step + j] += sum_lanes(<double*>&sums.second)
+            out[j] += total_of(sums.nonzero)
+            out[step + j] += total_of(sums.first)
+            out[2 * step + j] += total_of(sums.second)
             continue
         for i in range(tile.count):
-            prefetch(<const real*>tile.ahead[i] + j * LANES)
+            fetch(<const real*>tile.ahead[i] + j * LANES, how)
             observe(
                 &sums, load(lines[i] + j * LANES), load(pivot + j * LANES), splat(weight[i]),
                 splat(counted[i]),
@@ -55,6 +56,7 @@ cdef inline void sparse_moments(
     cdef const index* places
     for i in range(tile.count):
         weight, values, places = tile.weight[i], lines[i], columns[i]
+        prefetch_entries(tile.table, tile.order, tile.start + i, tile.lookahead)
         for t in range(tile.lengths[i]):
             x, sums = values[t], out + 3 * <Py_ssize_t>places[t]
             sums[0] += 1.0 if x != 0 and weight > 0 else 0.0
@@ -93,7 +95,7 @@ cdef void dense_gram(Tile* tile, double* out) noexcept nogil:
             for v in range(step // LANES):
                 (<vec*>row)[v] *= root
     combine_lines(
-        <const double**>tile.lines, Lookahead(NULL, 0, 0), tile.count, d + 1,
+        <const double**>tile.lines, Lookahead(NULL, NO_FETCH, 0, 0), tile.count, d + 1,
         Factors(tile.packed, 1, step), min(round_up(d + 1, GROUP), step), out, step, True,
     )
 

@@ -10,7 +10,8 @@ cdef enum:
 
 cdef struct Lookahead:
     const char** lines
-    Py_ssize_t pace  # bytes to prefetch for each vector read; 0 for none
+    Fetch how
+    Py_ssize_t pace  # bytes to prefetch for each vector read
     Py_ssize_t skip  # bytes of each line that are left to the other loop
 
 
@@ -29,15 +30,15 @@ cdef inline void dot_group(
     for v in range(vectors):
         for i in range(n_lines):
             x[i] = load(lines[first + i] + v * LANES)
-            if ahead.pace:
-                prefetch(ahead.lines[first + i] + ahead.skip + v * ahead.pace)
+            if ahead.how != NO_FETCH:
+                fetch(ahead.lines[first + i] + ahead.skip + v * ahead.pace, ahead.how)
         for c in range(n_outputs):
             factor = load(factors + c * factor_step + v * LANES)
             for i in range(n_lines):
                 total[c][i] += x[i] * factor
     for i in range(n_lines):
-        if ahead.pace:
-            prefetch(ahead.lines[first + i] + ahead.skip + vectors * ahead.pace - 1)
+        if ahead.how != NO_FETCH:
+            fetch(ahead.lines[first + i] + ahead.skip + vectors * ahead.pace - 1, ahead.how)
         for c in range(n_outputs):
             store(sums + (c * STRETCH + i) * LANES, total[c][i])
 
@@ -94,34 +95,49 @@ cdef struct Factors:
     Py_ssize_t output_step, line_step
 
 
+cdef inline void combine_line(
+    vec* total, const real** lines, Lookahead ahead, Py_ssize_t i, Py_ssize_t offset,
+    Factors factors, int n_vectors, int n_outputs
+) noexcept nogil:
+    cdef vec x[GROUP]
+    cdef vec factor
+    cdef int v, c
+    cdef const real* line = lines[i] + offset
+    for v in range(n_vectors):
+        x[v] = load(line + v * LANES)
+        if ahead.how != NO_FETCH and v * LANES * sizeof(real) % (2 * CACHE_LINE) == 0:
+            fetch(ahead.lines[i] + (offset + v * LANES) * sizeof(real) // 2, ahead.how)
+    for c in range(n_outputs):
+        factor = splat(factors.values[c * factors.output_step + i * factors.line_step])
+        for v in range(n_vectors):
+            total[c * GROUP + v] += x[v] * factor
+
+
 cdef inline void combine_group(
     const real** lines, Lookahead ahead, Py_ssize_t count, Py_ssize_t offset, Factors factors,
     Py_ssize_t first, double* out, Py_ssize_t out_step, int n_vectors, int n_outputs
 ) noexcept nogil:
-    cdef vec total[GROUP][GROUP]
-    cdef vec x[GROUP]
-    cdef vec factor
-    cdef Py_ssize_t i
+    cdef vec total[GROUP * GROUP]
+    cdef Py_ssize_t i = 0
     cdef int v, c
-    cdef const double* values = factors.values + first * factors.output_step
-    cdef const real* line
+    factors.values += first * factors.output_step
     out += first * out_step + offset
+    for c in range(GROUP):
+        for v in range(n_vectors):
+            total[c * GROUP + v] = splat(0)
+    if n_outputs == 1:  # too few sums to hide the latency of each, so odd lines get their own
+        while i + 2 <= count:
+            combine_line(total, lines, ahead, i, offset, factors, n_vectors, 1)
+            combine_line(total + GROUP, lines, ahead, i + 1, offset, factors, n_vectors, 1)
+            i += 2
+        for v in range(n_vectors):
+            total[v] += total[GROUP + v]
+    while i < count:
+        combine_line(total, lines, ahead, i, offset, factors, n_vectors, n_outputs)
+        i += 1
     for c in range(n_outputs):
         for v in range(n_vectors):
-            total[c][v] = splat(0)
-    for i in range(count):
-        line = lines[i] + offset
-        for v in range(n_vectors):
-            x[v] = load(line + v * LANES)
-            if ahead.pace and v * LANES * sizeof(real) % (2 * CACHE_LINE) == 0:
-                prefetch(ahead.lines[i] + (offset + v * LANES) * sizeof(real) // 2)
-        for c in range(n_outputs):
-            factor = splat(values[c * factors.output_step + i * factors.line_step])
-            for v in range(n_vectors):
-                total[c][v] += x[v] * factor
-    for c in range(n_outputs):
-        for v in range(n_vectors):
-            (<vec*>(out + c * out_step))[v] += total[c][v]
+            (<vec*>(out + c * out_step))[v] += total[c * GROUP + v]
 
 
 cdef inline void combine_outputs(
@@ -161,16 +177,16 @@ cdef inline void combine_lines(
 
 cdef inline void row_product(
     Tile* tile, const real** lines, const Layout* layout, double* params, double* per_row,
-    bint transposed, Py_ssize_t k, bint prefetching
+    bint transposed, Py_ssize_t k, Fetch how
 ) noexcept nogil:
     cdef Py_ssize_t d = layout.d, step = layout.output_step, capacity = tile.capacity
-    cdef Lookahead ahead = Lookahead(tile.ahead, LANES * sizeof(real) if prefetching else 0, 0)
+    cdef Lookahead ahead = Lookahead(tile.ahead, how, LANES * sizeof(real), 0)
     if transposed:
         combine_lines(
             lines, ahead, tile.count, d, Factors(per_row, capacity, 1), k, params, step, False
         )
         return
-    if tile.read_twice:
+    if tile.read_twice and k == 1:
         ahead.pace //= 2
         ahead.skip = padded(d) // LANES * ahead.pace
     dot_lines(lines, ahead, tile.count, d, params, step, k, per_row, capacity)
@@ -180,17 +196,22 @@ cdef void one_output_product(
     Tile* tile, const real** lines, const Layout* layout, double* params, double* per_row,
     bint transposed
 ) noexcept nogil:
-    if tile.prefetching:
-        row_product(tile, lines, layout, params, per_row, transposed, 1, True)
+    if tile.fetch == STREAM:
+        row_product(tile, lines, layout, params, per_row, transposed, 1, STREAM)
+    elif tile.fetch == KEEP:
+        row_product(tile, lines, layout, params, per_row, transposed, 1, KEEP)
     else:
-        row_product(tile, lines, layout, params, per_row, transposed, 1, False)
+        row_product(tile, lines, layout, params, per_row, transposed, 1, NO_FETCH)
 
 
 cdef void several_outputs_product(
     Tile* tile, const real** lines, const Layout* layout, double* params, double* per_row,
     bint transposed
 ) noexcept nogil:
-    row_product(tile, lines, layout, params, per_row, transposed, layout.k, False)
+    if tile.fetch == NO_FETCH or transposed:
+        row_product(tile, lines, layout, params, per_row, transposed, layout.k, NO_FETCH)
+    else:
+        row_product(tile, lines, layout, params, per_row, False, layout.k, KEEP)
 
 
 cdef void column_product(
@@ -199,7 +220,7 @@ cdef void column_product(
 ) noexcept nogil:
     cdef Py_ssize_t j = 0, d = layout.d, k = layout.k, step = layout.output_step
     cdef Py_ssize_t count = tile.count, capacity = tile.capacity
-    cdef Lookahead none = Lookahead(NULL, 0, 0)
+    cdef Lookahead none = Lookahead(NULL, NO_FETCH, 0, 0)
     if transposed:
         dot_lines(lines, none, d, count, per_row, capacity, k, params, step)
         return
@@ -264,6 +285,8 @@ cdef void sparse_product(
     cdef bint squared = tile.table.squared
     for i in range(tile.count):
         length = tile.lengths[i]
+        if tile.fetch != NO_FETCH and not (transposed and tile.read_twice):
+            prefetch_entries(tile.table, tile.order, tile.start + i, tile.lookahead)
         if layout.k == 1 and squared:
             sparse_row_product(lines[i], columns[i], length, params, per_row + i, transposed, True)
         elif layout.k == 1:

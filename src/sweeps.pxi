@@ -20,8 +20,6 @@ cdef enum:
     LARGEST_BLOCK = 1 << 21
     WORK_PER_THREAD = 1 << 16
     WORK_BETWEEN_SIGNALS = 1 << 26
-    TILE_BYTES = 1 << 14
-    MOST_TILE_ROWS = 64
 
 cdef struct Sweep:
     Mode mode
@@ -34,7 +32,6 @@ cdef struct Sweep:
     double* per_row  # one row of input or output for each position in the order
     Py_ssize_t size  # of the sums; the loss and the weight follow them
     Py_ssize_t tile_rows, block_rows, first_block
-    bint streamed
     Tile* tiles
     double* partials
 
@@ -57,7 +54,7 @@ cdef inline void exchange(Tile* tile, double* per_row, bint inward) noexcept nog
                 per_row[i * k + c] = z[i]
 
 
-cdef void sweep_tile(
+cdef inline void sweep_tile(
     const Sweep* sweep, Tile* tile, Py_ssize_t start, double* sums
 ) noexcept nogil:
     cdef Mode mode = sweep.mode
@@ -87,42 +84,15 @@ cdef void sweep_tile(
         spread_tile(tile, layout, tile.z, sums)
 
 
-cdef inline Py_ssize_t sweep_streams(
-    const Sweep* sweep, Tile* tile, Py_ssize_t start, Py_ssize_t stop, double* sums
-) noexcept nogil:
-    """Read far-apart parts of a block side by side, which memory serves faster than one.
-
-    Returns the first of the rows left over.
-    """
-    cdef Py_ssize_t rows[2 * MOST_TILE_ROWS]  # the tile's, then the ones to prefetch
-    cdef Py_ssize_t i, count = sweep.tile_rows, run = count // GROUP
-    cdef Py_ssize_t tiles = (stop - start) // count
-    for i in range(count):
-        rows[count + i] = start + i % GROUP * tiles * run + i // GROUP
-    while tiles:
-        tiles -= 1
-        for i in range(count):
-            rows[i] = rows[count + i]
-            rows[count + i] += run if tiles else 0
-        load_tile(tile, Order(&rows[0], 2 * count), 0, count)
-        sweep_tile(sweep, tile, 0, sums)
-    return stop - (stop - start) % count
-
-
 cdef void sweep_block(void* context, Py_ssize_t block, Py_ssize_t seat) noexcept nogil:
     cdef const Sweep* sweep = <Sweep*>context
     cdef Tile tile = sweep.tiles[seat]
     cdef double* sums = sweep.partials + block * partial_size(sweep)
-    cdef Py_ssize_t i, count, start = (sweep.first_block + block) * sweep.block_rows
+    cdef Py_ssize_t count, start = (sweep.first_block + block) * sweep.block_rows
     cdef Py_ssize_t stop = min(start + sweep.block_rows, sweep.order.count)
     memset(sums, 0, partial_size(sweep) * sizeof(double))
-    if sweep.streamed:
-        start = sweep_streams(sweep, &tile, start, stop, sums)
     while start < stop:
         count = min(sweep.tile_rows, stop - start)
-        if sweep.table.sparse:
-            for i in range(count):
-                prefetch_entries(&sweep.table, sweep.order, start + i, count)
         load_tile(&tile, sweep.order, start, count)
         sweep_tile(sweep, &tile, start, sums)
         start += count
@@ -141,6 +111,11 @@ cdef Py_ssize_t rows_per_tile(const Table* table, Py_ssize_t k, int loss_kind) n
     return clamp(rows, 32 if k > 1 else 4 if loss_kind == SQUARED else 8, MOST_TILE_ROWS)
 
 
+cdef Py_ssize_t rows_per_column_tile(const Table* table) noexcept nogil:
+    """Long enough stretches to stream well, in a tile that stays in cache for its second read."""
+    return clamp((1 << 16) // table.d // 64 * 64, 256, 1024)
+
+
 cdef Py_ssize_t plan(Sweep* sweep, bint by_column) noexcept nogil:
     """Set the sizes of tiles and blocks, and return the work in a block."""
     cdef const Table* table = &sweep.table
@@ -151,15 +126,10 @@ cdef Py_ssize_t plan(Sweep* sweep, bint by_column) noexcept nogil:
         row_work += length * length * 2 if table.sparse else length * length // 16
         sweep.tile_rows = MOST_TILE_ROWS
     elif by_column:
-        sweep.tile_rows = clamp((1 << 16) // table.d // 64 * 64, 256, 1024)
+        sweep.tile_rows = rows_per_column_tile(table)
     elif is_column_major(table):
         sweep.tile_rows = MOST_TILE_ROWS
     sweep.tile_rows = clamp(sweep.order.count, 1, sweep.tile_rows)
-    sweep.streamed = (
-        not (table.sparse or by_column or sweep.order.rows != NULL or sweep.per_row != NULL)
-        and sweep.tile_rows % GROUP == 0 and length * item_size(table.single) >= 2 * CACHE_LINE
-        and table.n * length * item_size(table.single) > CACHED_BYTES
-    )
     cdef Py_ssize_t blocks = 1, work = row_work * sweep.order.count
     # Each block clears and adds its own sums, which must stay a small part of its work.
     while work // blocks >= 2 * max(SMALLEST_BLOCK, (64 if blocks > 1 else 4) * sweep.size):
@@ -185,8 +155,7 @@ cdef double* run(Sweep* sweep, Arena arena, Py_ssize_t threads, cancelled=None) 
             sweep.tiles + i, arena, &sweep.table, sweep.tile_rows, sweep.layout.k, by_column
         )
         sweep.tiles[i].read_twice = sweep.mode == GRADIENT or sweep.mode == HESSIAN_PRODUCT
-        if packed:
-            sweep.tiles[i].in_place_rows = 0
+        sweep.tiles[i].in_place &= not packed
     # The first block's sums are the running total; later waves use the places after it.
     cdef double* total = arena.doubles((wave + (wave < blocks)) * size)
     sweep.partials, sweep.first_block = total, 0

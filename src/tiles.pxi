@@ -1,33 +1,59 @@
 # A tile: a few rows made ready for the vector loops, whatever their storage.
 #
 # Dense lines are read in whole vectors. A C-ordered row is read in place and past its end, into
-# the next row, where the parameters are padded with zeros. Rows that cannot be read that way
-# (strided, shifted, or at the very end of X) are packed into float64 scratch first.
+# the next row, where the parameters are padded with zeros; the last rows of X are read from a
+# padded copy. Rows that are strided or shifted are packed into float64 scratch first.
 
 cdef enum:
-    PREFETCH_BYTES = 4096
+    TILE_BYTES = 1 << 14
+    MOST_TILE_ROWS = 64
     CACHED_BYTES = 1 << 23  # a table this small gains nothing from prefetching
+    UNCACHED_BYTES = 1 << 26  # and one this large will not be in cache for the next pass
+
+cdef enum Fetch:
+    NO_FETCH
+    KEEP
+    STREAM  # without displacing what is in the outer caches
+
+# AMD's streaming prefetch is a tenth faster. Intel's skips L2, so rows could be dropped unread.
+cdef bint streaming_is_safe = False
 
 cdef struct Tile:
     const Table* table
     Py_ssize_t capacity, k, count
     Py_ssize_t width  # of a packed row
     Py_ssize_t lookahead  # rows between the one being read and the one being prefetched
-    Py_ssize_t in_place_rows  # rows before this one can be read where they lie
+    bint in_place
+    Py_ssize_t first_copied  # the row at which `copied` starts
+    char* copied
     bint by_column  # the lines are stretches of columns, not rows
     bint single
-    bint prefetching  # the products should fetch the lines ahead
+    Fetch fetch  # how the products should get the lines ahead
     bint read_twice  # for scores, then for their transpose
     const char** lines
     const char** ahead
     const char** columns  # sparse
     Py_ssize_t* lengths  # sparse
+    Order order  # sparse: where the tile is, for prefetching
+    Py_ssize_t start
     double* packed
     double* weight
     double* y  # these three hold `capacity` values for each output
     double* z
     double* u
     double* scratch
+
+
+def allow_streaming(bint safe):
+    global streaming_is_safe
+    streaming_is_safe = safe
+
+
+cdef inline void fetch(const void* address, Fetch how) noexcept nogil:
+    if how == STREAM:
+        prefetch_to(address, 0)
+    elif how == KEEP:
+        prefetch(address)
 
 
 cdef inline bint is_column_major(const Table* table) noexcept nogil:
@@ -42,13 +68,19 @@ cdef int prepare_tile(
     cdef Py_ssize_t lines = max(capacity, d) if by_column else capacity
     tile.table, tile.capacity, tile.k, tile.by_column = table, capacity, k, by_column
     tile.width = padded(d + 1)
-    tile.lookahead = clamp(PREFETCH_BYTES // (row_length(table) * item + 1), 4, 32)
-    tile.in_place_rows, tile.read_twice = 0, True
-    if table.column_step == item and table.origin == NULL and not table.squared:
-        if d == padded(d):
-            tile.in_place_rows = table.n
-        elif table.row_step == d * item:
-            tile.in_place_rows = table.n - (padded(d) - 1) // d
+    tile.lookahead = clamp(TILE_BYTES // (d * item), 4, MOST_TILE_ROWS)
+    if table.sparse:
+        tile.lookahead = clamp(TILE_BYTES // 4 // (row_length(table) * item), 2, 16)
+    tile.read_twice, tile.first_copied = True, table.n
+    tile.in_place = (
+        table.column_step == item and table.origin == NULL and not table.squared
+        and (d == padded(d) or table.row_step == d * item)
+    )
+    cdef Py_ssize_t last_rows = min((padded(d) - 1) // d, table.n)
+    if tile.in_place and last_rows:
+        tile.first_copied -= last_rows
+        tile.copied = <char*>arena.zeros(last_rows * d + LANES)
+        memcpy(tile.copied, table.values + tile.first_copied * d * item, last_rows * d * item)
     tile.lines = <const char**>arena.take(3 * lines * sizeof(char*))
     tile.ahead, tile.columns = tile.lines + lines, tile.lines + 2 * lines
     tile.lengths = <Py_ssize_t*>arena.take(capacity * sizeof(Py_ssize_t))
@@ -140,12 +172,21 @@ cdef void pack_tile(Tile* tile, Order order, Py_ssize_t start) noexcept nogil:
         pack(tile, <const float*>tile.table.values, order, start)
     else:
         pack(tile, <const double*>tile.table.values, order, start)
-    tile.single = tile.prefetching = False
+    tile.single, tile.fetch = False, NO_FETCH
     if tile.table.squared:
         for i in range(tile.table.d if tile.by_column else tile.count):
             line = <double*>tile.lines[i]
             for j in range(tile.count if tile.by_column else tile.table.d):
                 line[j] *= line[j]
+
+
+cdef inline void prefetch_range(
+    const char* items, Py_ssize_t first, Py_ssize_t last, Py_ssize_t item
+) noexcept nogil:
+    cdef size_t line = <size_t>(items + first * item) & ~(<size_t>CACHE_LINE - 1)
+    while line < <size_t>(items + last * item):
+        prefetch(<void*>line)
+        line += CACHE_LINE
 
 
 cdef inline void prefetch_targets(const Table* table, Py_ssize_t row) noexcept nogil:
@@ -160,21 +201,29 @@ cdef inline bint point_at_rows(Tile* tile, Order order, Py_ssize_t start) noexce
     cdef const char* values = table.values
     cdef const char** lines = tile.lines
     cdef const char** ahead = tile.ahead
-    cdef Py_ssize_t i, row, last = 0, count = tile.count, step = table.row_step
-    cdef Py_ssize_t later = min(start + max(tile.lookahead, count), order.count - count)
+    cdef Py_ssize_t i, row, count = tile.count, step = table.row_step, last = start + count - 1
+    cdef Py_ssize_t later = min(start + tile.lookahead, order.count - count)
     if order.rows == NULL:
         for i in range(count):
             lines[i] = values + (start + i) * step
         for i in range(count):
             ahead[i] = values + (later + i) * step
-        return start + count <= tile.in_place_rows
-    for i in range(count):
-        row = order.rows[start + i]
-        lines[i], last = values + row * step, max(last, row)
-        row = order.rows[later + i]
-        ahead[i] = values + row * step
-        prefetch_targets(table, row)
-    return last < tile.in_place_rows
+    else:
+        last = 0
+        for i in range(count):
+            lines[i], last = values + order.rows[start + i] * step, max(last, order.rows[start + i])
+        for i in range(count):
+            ahead[i] = values + order.rows[later + i] * step
+    if last >= tile.first_copied:
+        for i in range(count):
+            row = row_at(order, start + i)
+            if row >= tile.first_copied:
+                lines[i] = tile.copied + (row - tile.first_copied) * step
+    if order.rows != NULL and tile.fetch != NO_FETCH:
+        later = min(start + max(tile.lookahead, count), order.count - count)
+        for i in range(count):
+            prefetch_targets(table, order.rows[later + i])
+    return tile.in_place
 
 
 cdef inline bint point_at_columns(Tile* tile, Py_ssize_t start) noexcept nogil:
@@ -188,6 +237,7 @@ cdef inline bint point_at_columns(Tile* tile, Py_ssize_t start) noexcept nogil:
 cdef inline void point_at_entries(Tile* tile, Order order, Py_ssize_t start) noexcept nogil:
     cdef const Table* table = tile.table
     cdef Py_ssize_t i, row, first
+    tile.order, tile.start = order, start
     for i in range(tile.count):
         row = row_at(order, start + i)
         first = table.starts[row]
@@ -200,25 +250,25 @@ cdef inline void prefetch_entries(
     const Table* table, Order order, Py_ssize_t position, Py_ssize_t lookahead
 ) noexcept nogil:
     """Shuffled sparse rows wait on memory twice: for their bounds, then for their entries."""
-    if order.rows == NULL or position + 2 * lookahead >= order.count:
+    if position + 2 * lookahead >= order.count:
         return
-    cdef Py_ssize_t line, row = order.rows[position + 2 * lookahead]
-    prefetch(table.starts + row)
-    prefetch_targets(table, row)
-    row = order.rows[position + lookahead]
-    cdef Py_ssize_t first = table.starts[row], length = min(table.starts[row + 1] - first, 256)
-    cdef Py_ssize_t item = item_size(table.single), index_item = index_size(table)
-    for line in range(length * item // CACHE_LINE + 2):
-        prefetch(table.values + first * item + line * CACHE_LINE)
-    for line in range(length * index_item // CACHE_LINE + 2):
-        prefetch(table.columns + first * index_item + line * CACHE_LINE)
+    cdef Py_ssize_t row = row_at(order, position + 2 * lookahead)
+    if order.rows != NULL:
+        prefetch(table.starts + row)
+        prefetch_targets(table, row)
+    row = row_at(order, position + lookahead)
+    cdef Py_ssize_t first = table.starts[row], last = table.starts[row + 1]
+    prefetch_range(table.values, first, last, item_size(table.single))
+    prefetch_range(table.columns, first, last, index_size(table))
 
 
 cdef void load_tile(Tile* tile, Order order, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
     cdef const Table* table = tile.table
-    cdef Py_ssize_t size = table.n * table.d * item_size(table.single)
+    cdef Py_ssize_t size = (table.stored if table.sparse else table.n * table.d) * item_size(table.single)
     tile.count, tile.single = count, table.single
-    tile.prefetching = size > (CACHED_BYTES if order.rows == NULL else CACHED_BYTES // 8)
+    tile.fetch = KEEP if size > CACHED_BYTES // (1 if order.rows == NULL else 8) else NO_FETCH
+    if size > UNCACHED_BYTES and streaming_is_safe:
+        tile.fetch = STREAM
     load_targets(tile, order, start)
     if tile.table.sparse:
         point_at_entries(tile, order, start)

@@ -7,22 +7,24 @@ cdef extern from * nogil:
     """
     #ifdef __GNUC__
     typedef double gd_vec __attribute__((vector_size(8 * GD_LANES), aligned(8), may_alias));
+    typedef double gd_half __attribute__((vector_size(4 * GD_LANES), aligned(8), may_alias));
     #define gd_keep_nonzero(x, v) ((gd_vec)(((x) != 0) & (__typeof__((x) != 0))(v)))
-    #define gd_prefetch __builtin_prefetch
+    #define gd_prefetch(address, locality) __builtin_prefetch(address, 0, locality)
     #undef CYTHON_INLINE
     #define CYTHON_INLINE inline __attribute__((always_inline))
     #else
-    typedef double gd_vec;
+    typedef double gd_vec, gd_half;
     #define gd_keep_nonzero(x, v) ((x) != 0 ? (v) : 0)
-    #define gd_prefetch(address)
+    #define gd_prefetch(address, locality)
     #endif
     """
     # Inlining is forced because it is what specialises a loop: a literal passed for a count
     # or a flag is folded away, so one source serves every loss, rule and block size.
     ctypedef double vec "gd_vec"
+    ctypedef double half_vec "gd_half"
     enum: LANES "GD_LANES"
     vec keep_nonzero "gd_keep_nonzero"(vec x, vec v)
-    void prefetch "gd_prefetch"(const void* address)
+    void prefetch_to "gd_prefetch"(const void* address, int locality)
 
 ctypedef fused real:
     float
@@ -34,6 +36,10 @@ ctypedef fused index:
 
 cdef enum:
     CACHE_LINE = 64
+
+
+cdef inline void prefetch(const void* address) noexcept nogil:
+    prefetch_to(address, 3)
 
 
 cdef inline vec load(const real* values) noexcept nogil:
@@ -66,6 +72,14 @@ cdef inline double sum_lanes(const double* v) noexcept nogil:
     return v[0] + v[1] if LANES == 2 else v[0]
 
 
+cdef inline double total_of(vec v) noexcept nogil:
+    """The sum of the lanes of a vector that is in a register."""
+    if LANES < 8:
+        return sum_lanes(<double*>&v)
+    cdef half_vec half = (<half_vec*>&v)[0] + (<half_vec*>&v)[1]
+    return ((<double*>&half)[0] + (<double*>&half)[2]) + ((<double*>&half)[1] + (<double*>&half)[3])
+
+
 cdef inline Py_ssize_t round_up(Py_ssize_t count, Py_ssize_t unit) noexcept nogil:
     return (count + unit - 1) // unit * unit
 
@@ -90,7 +104,7 @@ cdef inline double sum_padded(const double* values, Py_ssize_t count) noexcept n
     cdef Py_ssize_t v
     for v in range(padded(count) // LANES):
         total += load(values + v * LANES)
-    return sum_lanes(<double*>&total)
+    return total_of(total)
 
 
 cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexcept nogil:
@@ -105,7 +119,7 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexc
         rest += a[i] * b[i]
         i += 1
     even += odd
-    return sum_lanes(<double*>&even) + rest
+    return total_of(even) + rest
 
 
 cdef inline void add_scaled(

@@ -19,6 +19,7 @@ def walk(
     epoch.table, epoch.loss = rows.table, as_loss(loss)
     epoch.order = checked_order(&rows.table, order)
     require(0 <= start < epoch.order.count and batch_size > 0 and k > 0, "no rows to step over")
+    require(rows.table.y != NULL, "the rows have no targets")
     epoch.start, epoch.batch_size = start, min(batch_size, epoch.order.count)
     epoch.steps, epoch.rates = rates.shape[0], &rates[0]
     epoch.rate_step = rates.strides[0] // <Py_ssize_t>sizeof(double)
@@ -43,7 +44,12 @@ def walk(
     epoch.tile_rows = rows_per_tile(&rows.table, k, epoch.loss.kind)
     if by_row:
         epoch.tile_rows = clamp((1 << 16) // rows.table.d, 1, 64)
-    prepare_tile(&epoch.tile, arena, &epoch.table, epoch.tile_rows, k, False)
+    cdef bint by_column = (
+        is_column_major(&rows.table) and order is None and epoch.batch_size == rows.table.n > 1
+    )
+    if by_column:
+        epoch.tile_rows = min(rows_per_column_tile(&rows.table), rows.table.n)
+    prepare_tile(&epoch.tile, arena, &epoch.table, epoch.tile_rows, k, by_column)
     cdef double* intercepts
     if by_row:
         if epoch.centre == NULL:

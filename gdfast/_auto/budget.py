@@ -1,7 +1,7 @@
 """Which preconditioner a problem can afford. Work is counted in dense entries read once."""
 
 from gdfast._cost import Cost
-from gdfast.losses import Softmax
+from gdfast.losses import Softmax, Squared
 
 WIDEST_MATRIX = 2048
 MOST_SAMPLE_ENTRIES = 2**23
@@ -19,17 +19,24 @@ class Budget:
         self.is_small = n * row < 2e6
 
         # A sample costs part of a pass, and each pass then divides the excess by size / d.
-        size = min(n / 16, 0.5 * n * row / gram_row, MOST_SAMPLE_ENTRIES / length)
-        size = max(size, 8 * d, 2000)
-        self.sample_size = n if 3 * size > n or self.is_small else int(size)
+        self.n, self.most_rows = n, max(MOST_SAMPLE_ENTRIES / length, 8 * d, 2000)
+        size = min(n / (16 + 200 / length), 0.5 * n * row / gram_row)
+        # A row's curvature varies with its score, which leaves fewer rows that count.
+        least = max(8 * d, 2000) * (1 if isinstance(cost.loss, Squared) or d > 500 else 2)
+        self.sample_size = n if self.is_small else self._sample_of(max(size, least))
         self.matrix_work = self.sample_size * gram_row + matrices * d**3 / 25
 
-        # Few dense rows are better served by their n x n matrix. That knows nothing of L1.
-        self.by_rows = (
-            d > max(2 * n, 256) and not (source.sparse or cost.l1) and n * d <= 4 * MOST_SAMPLE_ENTRIES
-        )
+        # Few rows are better served by their n x n matrix. That knows nothing of L1.
+        self.by_rows = d > max(2 * n, 256) and not cost.l1 and n * length <= 4 * MOST_SAMPLE_ENTRIES
         if self.by_rows:
-            self.matrix_work = n * n * d / 20 + matrices * n**3 / 25
+            self.matrix_work = n * n * length * (3 if source.sparse else 1 / 20) + matrices * n**3 / 25
         side = n if self.by_rows else d
         self.has_matrix = side <= WIDEST_MATRIX and matrices * side * side <= 4 * WIDEST_MATRIX**2
         self.matrix_passes = self.matrix_work / self.pass_work
+
+    def _sample_of(self, size: float) -> int:
+        size = min(size, self.most_rows)
+        return self.n if 3 * size > self.n else int(size)
+
+    def grown(self, sample_size: int) -> int:
+        return self._sample_of(2 * sample_size)

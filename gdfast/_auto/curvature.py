@@ -12,7 +12,7 @@ from gdfast._auto.sampling import Sample
 from gdfast._cost import Cost
 from gdfast._data.block import LossCode
 from gdfast._types import Array
-from gdfast.losses import Softmax, Squared
+from gdfast.losses import Clipped, Softmax, Squared
 
 LEAST_DAMPING = 1e-9
 RARE = 16  # a column with fewer non-zeros than this in the sample is poorly known
@@ -25,11 +25,15 @@ class Curvature:
         self.is_constant = isinstance(cost.loss, Squared)
         self.use_matrix = starts_with_matrix(budget)
         self.careful = False
-        self.damping = 0.1  # read by the losses that have straight parts
+        self.is_clipped = isinstance(cost.loss, Clipped)
+        # Curvature granted to flat rows, which a long step would find not to be flat after all.
+        self.damping = 0.1 if self.is_clipped else LEAST_DAMPING
+        self.last_step, self.gains = 1.0, [math.inf, math.inf]
         self.model: Preconditioner | None = None
         self.built_with: Array | None = None  # the sample's curvatures
         self.passes = self.built_at = self.drawn_at = self.draws = 0
-        self.checked_nullity = 0
+        self.checked_nullity, self.sample_size = 0, budget.sample_size
+        self.moved = 0.0  # about the mean squared change in score since the last look
 
     @property
     def overweight(self) -> float:
@@ -37,10 +41,11 @@ class Curvature:
 
         The sample's rows are among all the rows, so unweighted they can only understate it.
         """
-        if not isinstance(self.model, Full) or isinstance(self.cost.loss, Softmax):
+        if self.sample is None or isinstance(self.cost.loss, Softmax):
             return math.inf
-        assert self.sample is not None
-        return self.sample.overweight
+        if isinstance(self.model, Wide) and self.model.overweight < 1e4:
+            return self.model.overweight
+        return self.sample.overweight if isinstance(self.model, Full) else math.inf
 
     @property
     def is_sampled(self) -> bool:
@@ -51,8 +56,29 @@ class Curvature:
 
     def _sample_curvatures(self, theta: Array) -> Array | None:
         assert self.sample is not None
-        code = self.code()
-        return None if code is None else self.sample.block.curvatures(code, theta)
+        block, code = self.sample.block, self.code()
+        if code is None:
+            return None
+        curvatures = block.curvatures(code, theta)
+        if self.damping > 1e-5 and not self.is_clipped:
+            weights = np.ones((block.n, 1)) if block.weights is None else block.weights[:, None]
+            curvatures += self.damping * curvatures.sum(axis=0) / weights.sum() * weights
+        return curvatures
+
+    def note_step(self, step: float, gain: float) -> None:
+        """`step` is the share of the proposed one that was taken, and `gain` the fall in cost."""
+        self.last_step, self.gains = step, [self.gains[1], abs(gain)]
+        if self.model is not None:
+            self.moved += 2 * abs(gain) / (self.model.level or 1.0)
+        if step > 0.7:
+            self.damping = max(self.damping / 4, LEAST_DAMPING)
+        elif step < 0.3 and (self.is_clipped or not self.budget.is_small):
+            self.damping = min(max(4 * self.damping, 0.003), 1.0)
+
+    def _is_slow(self) -> bool:
+        """A good sample divides the gain by about size / d at each step."""
+        expected = max(0.1, 3 * self.cost.d / self.sample_size * self.is_sampled)
+        return self.last_step < 0.3 or self.gains[1] > expected * self.gains[0]
 
     def build(self, theta: Array, curvatures: Array | None = None) -> Preconditioner:
         self.built_at = self.passes
@@ -86,22 +112,27 @@ class Curvature:
                 return True
         if (weights := model.weights[0]) is None or 0 < self.draws and self.passes == self.drawn_at:
             return False
-        few = min(0.1 * len(weights), 20 * self.cost.d)
+        few = min(0.2 * len(weights), 20 * self.cost.d)
         return bool(weights.sum() ** 2 <= few * np.einsum("i,i->", weights, weights))
 
     def redraw(self, theta: Array) -> Preconditioner:
         assert isinstance(self.model, Full)
         self.draws, self.drawn_at = self.draws + 1, self.passes
-        probes = self.model.probes(sampling.PROBES, self.draws)
+        probes, level = self.model.probes(sampling.PROBES, self.draws), self.model.level
         self.model = self.sample = None  # so that two samples are never held at once
-        self.sample = sampling.draw_by_leverage(
-            self.cost.source, self.budget.sample_size, probes, self.code(), theta, self.draws
-        )
+        # A sample that failed on the way was too small for this data, besides being stale.
+        self.sample_size = self.budget.grown(self.sample_size) if self.passes > 1 else self.sample_size
+        if self.sample_size == self.cost.source.n:
+            self.sample = sampling.draw_evenly(self.cost.source, self.sample_size)
+        else:
+            self.sample = sampling.draw_by_leverage(
+                self.cost.source, self.sample_size, probes, self.code(), level, theta, self.draws
+            )
         return self.build(theta)
 
-    def renewed(self, theta: Array, slow: bool) -> bool:
-        """Rebuild the model if that should pay. `slow`: the last step fell short of its promise."""
-        age, budget = self.passes - self.built_at, self.budget
+    def renewed(self, theta: Array) -> bool:
+        """Rebuild the model if that should pay."""
+        age, budget, slow = self.passes - self.built_at, self.budget, self._is_slow()
         if self.model is None:
             self.build(theta)
         elif age == 0:
@@ -113,19 +144,23 @@ class Curvature:
             self.build(theta)
         elif slow and self.is_sampled and self.passes - self.drawn_at >= self._redraw_interval():
             self.redraw(theta)
+        elif not slow and self.moved < 1e-3 and not self.is_clipped:
+            return False
         else:
+            self.moved = 0.0
             now, then = self._sample_curvatures(theta), self.built_with
             if now is None or then is None:
                 return False
             change = np.abs(now - then).sum() / (now.sum() + 1e-300)
-            overdue = slow and age >= budget.matrix_passes and self.drift(theta, now) > 2
+            overdue = age >= budget.matrix_passes and self.last_step < 0.3
+            overdue |= slow and age >= 2 * budget.matrix_passes and self.drift(theta, now) > 2
             if not overdue and change <= min(0.05 * budget.matrix_passes, 0.5):
                 return False
             self.build(theta, now)
         return True
 
     def _redraw_interval(self) -> float:
-        return (2 if self.is_constant else 5) * 3**self.draws + self.budget.matrix_passes
+        return (2 if self.is_constant else 4) * 2**self.draws + self.budget.matrix_passes
 
     def drift(self, theta: Array, now: Array | None = None) -> float:
         """The most that any sampled row's curvature has fallen since the model was built."""
@@ -136,7 +171,9 @@ class Curvature:
 
     def strengthened(self, theta: Array) -> bool:
         """Build a better model than the present one, if there is any."""
-        if not self.use_matrix and self.budget.has_matrix:
+        if self.damping > LEAST_DAMPING and not self.is_constant:
+            self.damping = LEAST_DAMPING
+        elif not self.use_matrix and self.budget.has_matrix:
             self.use_matrix = True
         elif isinstance(self.model, Full) and not self.careful:
             self.careful = True

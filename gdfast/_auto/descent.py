@@ -49,7 +49,7 @@ class Guide(ABC):
         return False
 
     def moved(self, old: Point, new: Point, step: float) -> None:
-        self.memory.add(new.x - old.x, new.gradient - old.gradient)
+        self.memory.add(old.x, new.x, old.gradient, new.gradient)
 
     def reconsider(self, point: Point) -> bool:
         """Progress has ended without proof of a minimum. True if something new can be tried."""
@@ -67,6 +67,7 @@ class Progress:
         """`gain` is what the next step is expected to bring."""
         self.values.append(value)
         if gain > negligible:
+            self.least_gain, self.idle = math.inf, 0
             return False
         # The gradient can go on shrinking long after the values have stopped telling.
         self.idle = 0 if gain < self.least_gain / 2 else self.idle + 1

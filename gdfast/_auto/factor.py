@@ -41,11 +41,17 @@ def _irregular(size: int) -> Array:
 class Cholesky:
     nullity = 0
 
-    def __init__(self, matrix: Array) -> None:
-        self.lower = np.linalg.cholesky(matrix)
-        scale = np.sqrt(matrix.diagonal())
-        if not np.abs(self.solve(scale * _irregular(len(scale))) * scale).max() < 1 / WEAK:
-            raise np.linalg.LinAlgError("too near to singular")
+    def __init__(self, matrix: Array, ridge: float = 0.0) -> None:
+        """`ridge` is a share of the diagonal to add: more is added if the matrix needs it."""
+        self.scale, self.lower = np.sqrt(matrix.diagonal()), matrix.copy()
+        self.lower.ravel()[:: len(matrix) + 1] *= 1 + ridge
+        self.is_positive = kernels.factor_in_place(self.lower)
+        if not self.is_positive and 0 < ridge < 1:
+            self.lower = Cholesky(matrix, 100 * ridge).lower
+
+    def is_reliable(self) -> bool:
+        probe = self.scale * _irregular(len(self.scale))
+        return self.is_positive and np.abs(self.solve(probe) * self.scale).max() < 1 / WEAK
 
     def solve(self, vectors: Array) -> Array:
         solved = vectors.copy()
@@ -53,7 +59,7 @@ class Cholesky:
         return solved
 
     def probes(self, noise: Array) -> Array:
-        return self.solve(np.einsum("rj,ij->ri", noise, self.lower, order="C"))
+        return self.solve(np.einsum("rj,ij->ri", noise, np.tril(self.lower), order="C"))
 
 
 class Spectral:
@@ -85,9 +91,6 @@ class Spectral:
 
 
 def factorise(matrix: Array, rows: Callable[[], Rows], careful: bool) -> Factor:
-    if not careful:
-        try:
-            return Cholesky(matrix)
-        except np.linalg.LinAlgError:
-            pass
+    if not careful and (factor := Cholesky(matrix)).is_reliable():
+        return factor
     return Spectral(matrix, rows())

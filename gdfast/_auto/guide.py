@@ -12,19 +12,18 @@ from gdfast._auto.memory import Memory, dot
 from gdfast._auto.preconditioners import Diagonal, Full
 from gdfast._run import SEPARABLE, Verdict
 from gdfast._types import EPSILON, Array
-from gdfast.losses import Clipped, Softmax
+from gdfast.losses import Softmax
 
 
 class LinearGuide(Guide):
     def __init__(self, curvature: Curvature) -> None:
         self.curvature, self.cost, self.columns = curvature, curvature.cost, curvature.columns
         cost, targets = self.cost, self.cost.source.targets
-        self.memory = Memory(cost.k * cost.d, cost.source.threads)
+        self.memory = Memory(cost.k * (cost.d + 1), cost.source.threads)
         self.separation_level = cost.separation_level()
         is_regression = cost.loss.targets in ("real", "reals")
         self.target_size = max(-targets.low, targets.high) if is_regression else 1.0
         self.is_softmax = isinstance(cost.loss, Softmax)
-        self.gains = [math.inf, math.inf]  # expected of the last two steps
         self.noise = 0.0
 
     def evaluate(self, x: Array) -> Point:
@@ -39,7 +38,10 @@ class LinearGuide(Guide):
 
     def rounding(self, point: Point) -> tuple[float, float]:
         cost, curvature = self.cost, self.curvature
-        score_size = float(np.einsum("cj,j->", np.abs(point.x), self.columns.size))
+        sizes = self.columns.size
+        if isinstance(curvature.model, Full) and not (curvature.is_constant or curvature.is_clipped):
+            sizes = curvature.model.column_sizes()
+        score_size = float(np.einsum("cj,j->", np.abs(point.x), sizes))
         error = 2 * EPSILON * (score_size + self.target_size)
         level = curvature.model.level if curvature.model is not None else 0.0
         floor = (1.0 if curvature.is_constant else level) * error * error
@@ -49,26 +51,22 @@ class LinearGuide(Guide):
 
     def moved(self, old: Point, new: Point, step: float) -> None:
         super().moved(old, new, step)
-        damping = self.curvature.damping * (0.25 if step > 0.7 else 4.0 if step < 0.3 else 1.0)
-        self.curvature.damping = min(max(damping, LEAST_DAMPING), 1.0)
-        self.gains.append(math.inf)
+        self.curvature.note_step(step, old.value - new.value)
 
     def reconsider(self, point: Point) -> bool:
         if stronger := self.curvature.strengthened(point.x):
-            self.memory.pairs.clear()
+            self.memory.clear()
         return stronger
 
     def propose(self, point: Point, aim: float) -> Proposal:
         curvature = self.curvature
         if self.cost.loss.nonnegative and point.value <= aim:
             return Proposal(Line(point.x, 0.0), point.value)
-        slow = len(self.gains) > 3 and self.gains[-2] > 0.1 * self.gains[-3]
-        if curvature.renewed(point.x, slow) and self.knows_curvature():
-            self.memory.pairs.clear()
+        if curvature.renewed(point.x) and self.knows_curvature():
+            self.memory.clear()
         proposal = self._proposal(point)
         if proposal.bound <= aim and self.knows_curvature() and not curvature.is_constant:
             proposal = self._confirmed(point, proposal, aim)
-        self.gains[-1] = -proposal.line.slope
         return proposal
 
     def _confirmed(self, point: Point, proposal: Proposal, aim: float) -> Proposal:
@@ -78,10 +76,10 @@ class LinearGuide(Guide):
         drift = curvature.drift(point.x)
         if drift > 2 and proposal.bound * drift > aim:
             curvature.build(point.x)
-            self.memory.pairs.clear()
+            self.memory.clear()
             proposal, drift = self._proposal(point), 1.0
         line = proposal.line
-        if -line.slope > self.noise and not isinstance(self.cost.loss, Clipped):
+        if -line.slope > self.noise and not curvature.is_clipped:
             # An outlying row can hide the slope behind a curvature that vanishes a step later.
             assert curvature.sample is not None
             if np.abs(curvature.sample.block.scores(line.direction)).max(initial=0.0) > 0.5:
@@ -107,7 +105,7 @@ class LinearGuide(Guide):
             direction[(x == 0) & (direction * orthant < 0)] = 0.0
         slope = dot(gradient, direction, cost.source.threads)
         if self.knows_curvature():
-            decrement = dot(gradient, solve(gradient)) if self.memory.pairs else -slope
+            decrement = dot(gradient, solve(gradient)) if self.memory else -slope
             # Twice the quadratic's excess, which is what an exponential tail has left.
             bound = abs(decrement) * self.curvature.overweight
         else:

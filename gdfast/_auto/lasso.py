@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from gdfast._auto.factor import Cholesky
+from gdfast._auto.memory import dot
 from gdfast._core import kernels
 from gdfast._types import Array
 
@@ -34,7 +36,7 @@ def _newton_step(matrix: Array, l1: Array, x: Array, gradient: Array) -> bool:
     support = np.flatnonzero((x != 0) | (l1 == 0))
     rows, old = matrix[support], x[support]
     pull = gradient[support] + l1[support] * np.sign(old)
-    step = -np.linalg.solve(rows[:, support], pull)
+    step = -Cholesky(rows[:, support], 1e-15).solve(pull[None])[0]
     crossing = ((old + step) * old < 0) & (l1[support] > 0)
     if crossing.any():
         reach = np.where(crossing, -old / step, np.inf)
@@ -42,9 +44,14 @@ def _newton_step(matrix: Array, l1: Array, x: Array, gradient: Array) -> bool:
         for length in (1.0, 0.25, 0.05, reach.min()):
             if length >= reach.min():
                 clipped = np.where(reach <= length, -old, length * step)
-                if clipped @ (pull + 0.5 * (clipped @ rows)[support]) < 0:
+                if dot(clipped, pull + 0.5 * _times(clipped, rows)[support]) < 0:
                     break
         step = clipped
     x[support] += step
-    gradient += step @ rows
+    gradient += _times(step, rows)
     return not crossing.any()
+
+
+def _times(vector: Array, matrix: Array) -> Array:
+    product: Array = np.einsum("i,ij->j", vector, matrix)  # not BLAS: see `dot`
+    return product

@@ -60,8 +60,8 @@ def search(
             trial = Trial(step, math.inf, math.inf)
         if line.quadratic and -line.slope > 1e4 * noise and trial.slope > line.slope:
             share = line.slope / (line.slope - trial.slope)
-            # Further out, or much lower than the trial, rounding errors would be magnified.
-            if 1e-3 < share < 2:
+            # Elsewhere, or far below the trial, rounding errors would outweigh the correction.
+            if 1e-3 < abs(1 - share) < 0.999:
                 lowest = _on_parabola(start, point, share, step * line.slope)
                 if lowest.value > 1e-3 * point.value:
                     return lowest, step * share

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gdfast._auto.columns import Columns
-from gdfast._auto.factor import Factor, Rows, factorise
+from gdfast._auto.factor import Cholesky, Factor, Rows, factorise
 from gdfast._auto.lasso import minimise_model
 from gdfast._core import kernels
 from gdfast._cost import Cost
@@ -33,9 +33,10 @@ class Full(Preconditioner):
         self.cost, self.columns, self.block, self.careful = cost, columns, block, careful
         self.weights = [block.weights] if curvatures is None else list(curvatures.T.copy())
         self.matrices = [block.gram(weights) for weights in self.weights]
-        self.level = 0.0
+        self.level, self.squares = 0.0, np.zeros(cost.d + 1)
         for matrix in self.matrices:
             matrix /= cost.source.targets.weight
+            self.squares += matrix.diagonal()
             matrix.ravel()[: -1 : cost.d + 2] += cost.ridge
             self.level += float(matrix[-1, -1]) / len(self.matrices)
         self.factors: dict[int, tuple[bytes, Factor]] = {}
@@ -62,14 +63,25 @@ class Full(Preconditioner):
                 solved[outputs, mask] = self.factor(output, mask).solve(gradient[outputs, mask])
         return solved
 
+    def column_sizes(self) -> Array:
+        """Root mean squares that leave out flat rows, in which rounding does no harm."""
+        sizes: Array = np.sqrt(self.squares / (self.squares[-1] or 1.0))
+        return sizes
+
     def nullity(self) -> int:
-        return self.factor(0, self.columns.free).nullity
+        """With L1 a null direction does no harm: the step along it ends at a zero."""
+        return 0 if self.cost.l1 else self.factor(0, self.columns.free).nullity
+
+    def _ridged(self, which: int, free: Array) -> Factor:
+        least = 1e-9 * (self.level or 1.0) * self.columns.square[free]
+        return Cholesky(self.matrices[which][np.ix_(free, free)] + np.diag(least), 1e-12)
 
     def probes(self, count: int, seed: int) -> Array:
         free, probes = self.columns.free, np.zeros((count, self.cost.d + 1))
         noise = np.random.default_rng(seed).standard_normal((count, int(free.sum())))
-        for i in range(count):
-            probes[i, free] = self.factor(i % len(self.matrices), free).probes(noise[i : i + 1])[0]
+        for i in range(min(count, shares := len(self.matrices))):
+            factor = self._ridged(i, free) if self.cost.l1 else self.factor(i, free)
+            probes[i::shares, free] = factor.probes(noise[i::shares])
         return probes
 
     def l1_minimum(self, theta: Array, gradient: Array) -> Array:
@@ -108,54 +120,30 @@ class Full(Preconditioner):
         return Rows(times, back, scale, np.sqrt(level * self.columns.raw_square[free] + ridge))
 
 
-class Centred(Preconditioner):
-    """Solves for centred columns, on which the intercept is nearly independent of the rest."""
-
-    mean: Array  # (d,) or (k, d); zero without an intercept
-
-    @abstractmethod
-    def solve_centred(self, gradient: Array) -> Array:
-        """May overwrite its argument."""
-
-    def solve(self, gradient: Array, free: Array | None = None) -> Array:
-        centred = gradient.copy()
-        centred[:, :-1] -= self.mean * gradient[:, -1:]
-        if free is not None:
-            centred *= free
-        solved = self.solve_centred(centred)
-        solved[:, -1] -= np.einsum("...j,...j->...", solved[:, :-1], self.mean)
-        return solved
-
-
-class Wide(Centred):
+class Wide(Preconditioner):
     """For fewer rows than columns: the same matrix, inverted through the rows (Woodbury)."""
 
     def __init__(self, cost: Cost, columns: Columns, block: Block, curvatures: Array | None) -> None:
         if curvatures is None:
             curvatures = (np.ones(block.n) if block.weights is None else block.weights)[:, None]
-        self.roots = np.sqrt(curvatures.T / cost.source.targets.weight)
+        self.block, self.roots = block, np.sqrt(curvatures.T / cost.source.targets.weight)
         self.level = float((self.roots**2).sum()) / len(self.roots) or TINY
-        self.mean = columns.mean[:-1] * cost.fit_intercept
         # The least ridge that keeps the subtraction in Woodbury's formula accurate.
-        least = 1e-11 * cost.d * self.level * columns.variance
-        self.scale = columns.free / np.sqrt(np.append(cost.ridge, 0.0) + least + ~columns.free)
-        self.rows = np.ones((block.n, cost.d + 1))
-        np.subtract(block.take(np.arange(block.n)).X, self.mean, out=self.rows[:, :-1])
-        self.rows *= self.scale
-        products = self.rows @ self.rows.T
-        self.lower = [
-            np.linalg.cholesky(products * root * root[:, None] + np.eye(block.n))
-            for root in self.roots
+        least, ridge = 3e-14 * cost.d * self.level * columns.square, np.append(cost.ridge, 0.0)
+        self.inverse = columns.free / (np.maximum(ridge, least) + ~columns.free)
+        self.overweight = 2 * max(float(least[:-1].max()) / cost.l2, 1.0) if cost.l2 else np.inf
+        products = block.row_products(self.inverse)
+        self.factors = [
+            Cholesky(products * root * root[:, None] + np.eye(block.n), 1e-16) for root in self.roots
         ]
 
-    def solve_centred(self, gradient: Array) -> Array:
-        gradient *= self.scale
-        scores = self.roots * (gradient @ self.rows.T)
-        for output in range(len(scores)):
-            kernels.solve_factored(self.lower[output % len(self.lower)], scores[output, None])
-        gradient -= (self.roots * scores) @ self.rows
-        gradient *= self.scale
-        return gradient
+    def solve(self, gradient: Array, free: Array | None = None) -> Array:
+        scores = self.roots * self.block.scores(gradient * self.inverse).T
+        for output, row in enumerate(scores):
+            row[:] = self.factors[output % len(self.factors)].solve(row[None])
+        explained = self.block.combine(np.ascontiguousarray((self.roots * scores).T))
+        solved: Array = (gradient - explained) * self.inverse
+        return solved
 
 
 def _column_curvatures(code: LossCode, theta: Array, block: Block) -> tuple[Array, Array]:
@@ -163,7 +151,7 @@ def _column_curvatures(code: LossCode, theta: Array, block: Block) -> tuple[Arra
     return block.combine(curvatures), block.combine(curvatures, squared=True)
 
 
-class Diagonal(Centred):
+class Diagonal(Preconditioner):
     """Feature scaling, weighted by each row's curvature. Takes any number of columns."""
 
     def __init__(self, cost: Cost, columns: Columns, code: LossCode | None, theta: Array) -> None:
@@ -181,6 +169,9 @@ class Diagonal(Centred):
         diagonal[..., :-1] += cost.ridge
         self.inverse = columns.free / (diagonal + ~columns.free)
 
-    def solve_centred(self, gradient: Array) -> Array:
-        gradient *= self.inverse
-        return gradient
+    def solve(self, gradient: Array, free: Array | None = None) -> Array:
+        """On centred columns, where the intercept is nearly independent of the rest."""
+        solved = np.empty(gradient.shape)
+        inverse = self.inverse if free is None else self.inverse * free
+        kernels.solve_centred(np.atleast_2d(inverse), np.atleast_2d(self.mean), gradient, solved)
+        return solved

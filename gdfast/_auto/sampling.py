@@ -11,63 +11,63 @@ from gdfast._data.sources import Source
 from gdfast._types import Array
 
 PROBES = 4
+FLAT_SHARE = 0.2  # of the mean curvature, granted to every row
 UNIFORM_SHARE = 0.3  # of an importance sample, so that no row is left with a huge weight
 
 
 class Sample(NamedTuple):
     block: Block  # weighted, so that its sums estimate those over all rows
     overweight: float  # no row counts for more than this many times its own weight
-    by_importance: bool = False
 
 
-def _rng(block: Block, draw: int) -> "np.random.Generator":
-    return np.random.default_rng((block.first_row, draw))
-
-
-def _evenly(share: float, block: Block) -> list[Block]:
-    if share >= 1:
+def _evenly(stride: int, block: Block) -> list[Block]:
+    """One row of every `stride`, placed by a hash: neither sorted nor periodic data can fool it,
+    and the choice does not depend on how the rows are cut into blocks."""
+    if stride == 1:
         return [block.take(np.arange(block.n))]
-    # One row from each stretch: sorted data cannot fool it, nor can periodic data.
-    jitter = _rng(block, 0).random(math.ceil(block.n * share))
-    rows = ((np.arange(len(jitter)) + jitter) / share).astype(np.intp)
-    return [block.take(rows[rows < block.n], 1 / share)]
+    first, stop = block.first_row, block.first_row + block.n
+    stretches = np.arange(first // stride, -(-stop // stride), dtype=np.uint64)
+    hashes = (stretches * stretches * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
+    offsets = (hashes * np.uint64(stride)) >> np.uint64(32)
+    rows = stretches.astype(np.intp) * stride + offsets.astype(np.intp) - first
+    return [block.take(rows[(rows >= 0) & (rows < block.n)], float(stride))]
 
 
 def draw_evenly(source: Source, size: int) -> Sample:
-    share = min(size / source.n, 1.0)
-    if share == 1 and source.resident is not None:
+    stride = max(source.n // size, 1)
+    if stride == 1 and source.resident is not None:
         return Sample(source.resident, 1.0)
-    block = join(source.total(partial(_evenly, share)), source.threads)
-    # Neighbouring stretches can both pick the row on their border.
-    return Sample(block, 1.0 if share == 1 else 2 / share)
+    return Sample(join(source.total(partial(_evenly, stride)), source.threads), float(stride))
 
 
 def _by_leverage(
-    share: float, probes: Array, code: LossCode | None, theta: Array, draw: int, block: Block
+    share: float, probes: Array, code: LossCode | None, level: float, theta: Array, draw: int, block: Block
 ) -> list[Block]:
     scores = block.scores(probes)
     chance = np.einsum("ij,ij->i", scores, scores)
+    weights = 1.0 if block.weights is None else block.weights
     if code is not None:
-        chance *= block.curvatures(code, theta).sum(axis=1)
-    elif block.weights is not None:
-        chance *= block.weights
-    np.nan_to_num(chance, copy=False)
+        # An outlying row that is flat just now will matter again after the next step.
+        weights = block.curvatures(code, theta).mean(axis=1) + FLAT_SHARE * level * weights
+    chance *= weights
+    np.fmin(chance, 1e200, out=chance)
     # Probes from a poor sample call too many rows important. Keep the most important.
     while np.minimum(chance, 1.0).sum() > 2 * share * block.n + 2 * block.d:
         chance *= 0.25
     chance += UNIFORM_SHARE * share
-    rows = np.flatnonzero(_rng(block, draw).random(block.n, np.float32) < chance)
+    rng = np.random.default_rng((block.first_row, draw))
+    rows = np.flatnonzero(rng.random(block.n, np.float32) < chance)
     return [block.take(rows, 1 / np.minimum(chance[rows], 1.0))]
 
 
 def draw_by_leverage(
-    source: Source, size: int, probes: Array, code: LossCode | None, theta: Array, draw: int
+    source: Source, size: int, probes: Array, code: LossCode | None, level: float, theta: Array, draw: int
 ) -> Sample:
     """Rows in proportion to their part in the curvature, so rare and outlying ones are all in.
 
-    `code` is None where the curvature is the same for every row.
+    `code` is None where the curvature is the same for every row; `level` is its mean.
     """
     share = size / source.n
     per_row = (1 - UNIFORM_SHARE) * size / (probes.size * source.targets.weight)
-    choose = partial(_by_leverage, share, probes * math.sqrt(per_row), code, theta, draw)
-    return Sample(join(source.total(choose), source.threads), 1 / (UNIFORM_SHARE * share), True)
+    choose = partial(_by_leverage, share, probes * math.sqrt(per_row), code, level, theta, draw)
+    return Sample(join(source.total(choose), source.threads), 1 / (UNIFORM_SHARE * share))

@@ -71,7 +71,9 @@ class AutoSolver:
         curvature = Curvature(cost, self.columns, self.budget, self.sample)
         self.sample = None
         guide = LinearGuide(curvature)
-        if warm_up and curvature.use_matrix and self.budget.sample_size < cost.source.n:
+        # Without a constant curvature, descending on a sample costs several of its matrices.
+        is_tall = (1 if curvature.is_constant else 12) * self.budget.sample_size < cost.source.n
+        if warm_up and curvature.use_matrix and is_tall:
             point = guide.evaluate(_minimum_of_sample(curvature, theta))
             # Rows outside the sample may disagree wildly with it.
             if not curvature.is_constant and not point.value <= _constant_cost(curvature, theta):

@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING
 
 try:
-    from gdfast._core.cpu import instruction_sets
+    from gdfast._core.cpu import instruction_sets, is_amd
 except ModuleNotFoundError as error:
     raise ImportError(
         f"gdfast's kernels are not built in {os.path.dirname(__file__)}. In a checkout, run "
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 else:
     kernels = importlib.import_module(f"{__name__}.{ISA}")
 
+kernels.allow_streaming(is_amd())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=kernels.dismiss_helpers, after_in_child=kernels.forget_helpers)
 

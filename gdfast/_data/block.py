@@ -124,6 +124,19 @@ class Block:
         kernels.sum_gram(self.rows, weights, gram, self.threads)
         return gram
 
+    def row_products(self, weights: Array) -> Array:
+        """(X, 1) diag(weights) (X, 1)'"""
+        root = np.sqrt(weights[:-1])
+        if self.sparse:
+            scaled = self.X.multiply(root).tocsr()
+            products: Array = (scaled @ scaled.T).toarray()
+        else:
+            scaled = self.take(np.arange(self.n)).X
+            scaled *= root
+            products = scaled @ scaled.T
+        products += weights[-1]
+        return products
+
     def moments(self) -> Moments:
         """Also checks that X is finite. For a block without an origin."""
         rows, weight, first = self.n, float(self.n), 0

@@ -71,7 +71,7 @@ class Function:
             part, slope = self(x, *rows)
             value += share * part
             gradient += share * slope
-        self.saw_nan = math.isnan(value) or (math.isfinite(value) and math.isnan(gradient.sum()))
+        self.saw_nan |= math.isnan(value) or (math.isfinite(value) and math.isnan(gradient.sum()))
         return Point(x, value, gradient)
 
 

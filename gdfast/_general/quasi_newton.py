@@ -37,12 +37,17 @@ class _AnyCostGuide(Guide):
     def lacks_minimum(self, point: Point) -> Verdict | None:
         return UNBOUNDED if point.value < -1e50 * (abs(self.first.value) + 1) else None
 
+    def moved(self, old: Point, new: Point, step: float) -> None:
+        super().moved(old, new, step)
+        if old.value - new.value > self.rounding(new)[0]:
+            self.function.saw_nan = False
+
     def propose(self, point: Point, aim: float) -> Proposal:
         gradient = point.gradient
         if not gradient.any():
             return Proposal(Line(gradient, 0.0), 0.0)
         direction = -self.memory.apply(gradient, lambda vector: self.scale * vector, rescale=True)
-        if not self.memory.pairs:
+        if not self.memory:
             direction *= max(np.abs(point.x).max(), 1.0) / np.abs(direction).max()
             if 0 < 2 * abs(point.value) < -dot(gradient, direction):
                 direction *= max(2 * abs(point.value) / -dot(gradient, direction), 1e-6)

@@ -15,22 +15,24 @@ from gdfast.optimizers import Momentum, Optimizer
 HEADROOM = 2.0  # a step on a row of mean length removes 1 / HEADROOM of its error
 OVERSHOOT = 2.0  # a step that removes more than this many times a row's error makes it worse
 POWER_STEPS = 6
+SAMPLE_ROWS = 256
 
 
 def top_curvature(cost: Cost, scaling: Scaling, batch_size: int) -> float:
     """The largest eigenvalue of the scaled rows' second moments, from a sample."""
-    block = sampling.draw_evenly(cost.source, max(512, min(4 * batch_size, 20_000))).block
+    size = max(min(4 * batch_size, cost.source.n // 50), SAMPLE_ROWS)
+    block = sampling.draw_evenly(cost.source, min(size, 16 * SAMPLE_ROWS)).block
     centre = np.append(np.zeros(cost.d) if scaling.centre is None else scaling.centre, 0.0)
     root, code = np.sqrt(scaling.metric), Squared().code()
-    vector, size = 1 + np.cos(np.arange(cost.d + 1.0) ** 2), 0.0
+    vector, top = 1 + np.cos(np.arange(cost.d + 1.0) ** 2), 0.0
     for _ in range(POWER_STEPS):
         direction = root * vector / (math.sqrt((vector * vector).sum()) or 1.0)
         direction[-1] -= (centre * direction).sum()
         product = block.hessian_product(code, direction[None], direction[None])[0]
         vector = root * (product - centre * product[-1]) / cost.source.targets.weight
-        size = math.sqrt((vector * vector).sum())
+        top = math.sqrt((vector * vector).sum())
     # A sample may miss outlying rows; no eigenvalue is below the mean, or above the sum.
-    return min(max(1.1 * size, scaling.mean_norm / (cost.d + 1)), scaling.mean_norm)
+    return min(max(1.1 * top, scaling.mean_norm / (cost.d + 1)), scaling.mean_norm)
 
 
 def safe_rate(top: float, noise: float, curvature: float, l2: float) -> float:

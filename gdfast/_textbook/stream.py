@@ -18,7 +18,7 @@ from gdfast._textbook.supervisor import divergence, has_diverged
 from gdfast._textbook.walker import Walker
 from gdfast._types import Array
 
-ROWS_AT_FULL_RATE = 20_000
+ROWS_AT_FULL_RATE = 300  # for each unit of a scaled row's mean squared length
 RECENCY = 3  # row t counts as t^(RECENCY - 1) in the automatic average
 
 
@@ -96,7 +96,7 @@ def advanced(old: Stream, cost: Cost, plan: Plan) -> Stream:
         size /= math.sqrt(frame.mean_norm or 1.0)
         pace: Pace = AutomaticPace(rates.rate_for(plan.optimizer, rate, size), 1, 1)
         # Without an average, only a lower rate can take out the noise.
-        full = ROWS_AT_FULL_RATE if walker.total is not None else 20 * frame.mean_norm * batch_size
+        full = ROWS_AT_FULL_RATE * frame.mean_norm * batch_size / (15 if walker.total is None else 1)
         pace.factor = old.ceiling / math.sqrt(1 + new.rows / (full or 1.0))
         reach = rate * weight_scale / batch_size
         damping = partial(by_rows.damped, rates.Damping(cost.loss, frame, curvature), pace, reach)

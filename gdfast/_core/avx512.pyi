@@ -1,0 +1,1 @@
+from gdfast._core.baseline import *  # noqa: F403

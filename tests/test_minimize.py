@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import problem
+from scipy.optimize import rosen, rosen_der
+
+import gdfast
+from gdfast.optimizers import Adam, Momentum
+
+
+def rosenbrock(x):
+    return rosen(x), rosen_der(x)
+
+
+def bowl(x):
+    return ((x - 3) ** 2).sum(), 2 * (x - 3)
+
+
+@pytest.mark.parametrize("size", [2, 30])
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1e-12, 0), (1e12, 0), (1, 5)])
+def test_rosenbrock_with_no_settings(unit, offset, size):
+    x0 = np.resize([-1.2, 1.0], size)
+    result = gdfast.minimize(lambda x: (unit * rosen(x) + offset, unit * rosen_der(x)), x0)
+    assert result.converged
+    assert_allclose(result.x, 1, atol=1e-6)
+    assert x0[0] == -1.2
+
+
+def test_a_cost_in_raw_units():
+    X, y = problem(n=200)
+    X = X * [1e-3, 1, 1e3, 10, 1e2] + [0, 50, 0, 1000, 0]
+    result = gdfast.minimize(gdfast.Objective(X, y).value_and_grad, np.zeros(6))
+    assert result.converged
+    assert_allclose(result.loss, reference.least_squares(X, y), rtol=1e-8)
+
+
+@pytest.mark.parametrize("x0", [0.0, [0, 1], np.zeros((2, 3)), np.zeros(4, np.float32), [3.0]])
+def test_any_shape_of_x0(x0):
+    result = gdfast.minimize(bowl, x0, record="epoch")
+    assert result.history.params.shape == (result.n_epochs, *np.shape(x0))
+    assert_allclose(result.x, np.full(np.shape(x0), 3.0), rtol=1e-6)
+
+
+def test_a_cost_may_reuse_its_arrays_and_have_a_boundary():
+    gradient = np.empty(2)
+
+    def barrier(x):
+        gradient[:] = 100 - 1 / x
+        value = (100 * x - np.log(x)).sum()
+        x[:] = 0
+        return value, gradient
+
+    assert_allclose(gdfast.minimize(barrier, [5.0, 1.0]).x, 0.01, rtol=1e-6)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"learning_rate": 0.1}, {"n_samples": 10}], ids=str)
+@pytest.mark.parametrize(
+    ("fun", "message"),
+    [
+        (lambda x, *_: (np.nan, x), "NaN in its value at x0"),
+        (lambda x, *_: (1.0, x * np.nan), "NaN in its gradient at x0"),
+        (lambda x, *_: (1.0, x[:1]), r"gradient of shape \(1,\), but x0 has shape \(2,\)"),
+        (lambda x, *_: (x, x), "one value"),
+        (lambda x, *_: 1.0, r"\(value, gradient\)"),
+        (lambda x, *_: bowl(x) if x[0] < 2 else (np.nan, x), "fun returned NaN"),
+    ],
+)
+def test_a_faulty_cost_is_named(fun, message, keywords):
+    with pytest.raises((ValueError, TypeError), match=message):
+        gdfast.minimize(fun, [1.0, 1.0], **keywords)
+
+
+def test_no_false_convergence():
+    with pytest.warns(gdfast.ConvergenceWarning, match="gradient is that of the value"):
+        gdfast.minimize(lambda x: (bowl(x)[0], -bowl(x)[1]), [0.0, 0.0])
+    with pytest.warns(gdfast.ConvergenceWarning, match="without limit"):
+        gdfast.minimize(lambda x: (x.sum(), np.ones(2)), [0.0, 0.0])
+    with pytest.warns(gdfast.ConvergenceWarning, match="too small"):
+        gdfast.minimize(bowl, [0.0], learning_rate=1e-9, max_epochs=20)
+    with pytest.raises(gdfast.DivergenceError) as caught:
+        gdfast.minimize(bowl, [0.0], learning_rate=1.1)
+    assert gdfast.minimize(bowl, [0.0], learning_rate=caught.value.safe_rate).converged
+
+
+@pytest.mark.parametrize("optimizer", [None, Momentum(), Adam()], ids=str)
+@pytest.mark.parametrize("batch_size", [None, 7])
+def test_steps_are_those_of_fit(batch_size, optimizer):
+    X, y = problem()
+    run = {"optimizer": optimizer, "learning_rate": gdfast.schedules.InverseScaling(0.05)}
+    run |= {"batch_size": batch_size, "random_state": 3, "max_epochs": 4, "tol": None, "record": "step"}
+    fitted = gdfast.fit(X, y, method="minibatch" if batch_size else "batch", scale=False, **run)
+    cost = gdfast.Objective(X, y).value_and_grad
+    result = gdfast.minimize(cost, np.zeros(6), n_samples=batch_size and 60, **run)
+    assert_allclose(result.history.params, fitted.history.params, atol=1e-12)
+
+
+@pytest.mark.parametrize("optimizer", [None, Momentum(), Adam()], ids=str)
+def test_mini_batches_at_the_automatic_rate(optimizer):
+    X, y = problem(n=320)
+    cost = gdfast.Objective(X, y).value_and_grad
+    result = gdfast.minimize(cost, np.zeros(6), n_samples=320, optimizer=optimizer, random_state=0)
+    assert result.converged
+    assert cost(result.x)[0] <= 1.0001 * reference.least_squares(X, y)
+
+
+def test_validation_and_callback():
+    result = gdfast.minimize(bowl, [0.0], learning_rate=0.05, validation=lambda x: abs(x[0] - 1))
+    assert result.stop_reason == "validation"
+    assert_allclose(result.x, 3 * (1 - 0.9**4))
+    stopped = gdfast.minimize(rosenbrock, [-1.2, 1], callback=lambda so_far: so_far.loss < 1)
+    assert_array_equal(stopped.history.loss < 1, np.arange(stopped.n_epochs) == stopped.n_epochs - 1)

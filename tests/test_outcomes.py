@@ -1,0 +1,152 @@
+"""How a run ends, and what it keeps."""
+
+import pickle
+
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import cost_of, parameters, problem
+from scipy.special import softmax
+
+import gdfast
+
+methods = pytest.mark.parametrize("method", reference.METHODS)
+textbook = pytest.mark.parametrize("method", reference.METHODS[1:])
+
+
+@pytest.mark.parametrize("tol", ["auto", None])
+@pytest.mark.parametrize("epochs", [100, 2000])
+def test_a_rate_just_above_the_stable_limit(epochs, tol):
+    X, y = problem()
+    ones = np.column_stack([X, np.ones(60)])
+    rate = 2.04 / np.linalg.eigvalsh(ones.T @ ones / 60).max()
+    with pytest.raises(gdfast.DivergenceError) as caught:
+        gdfast.fit(X, y, method="batch", learning_rate=rate, scale=False, max_epochs=epochs, tol=tol)
+    result = pickle.loads(pickle.dumps(caught.value)).result
+    assert (result.converged, result.stop_reason) == (False, "diverged")
+    assert np.isfinite(result.history.loss).all()
+
+
+@textbook
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+@pytest.mark.parametrize("scale", [True, False])
+def test_divergence_names_a_rate_that_works(scale, loss, method):
+    X, y = problem(loss)
+    run = {"loss": loss, "method": method, "scale": scale, "random_state": 0}
+    with pytest.raises(gdfast.DivergenceError, match="too large") as caught:
+        gdfast.fit(100 * X, y, learning_rate=50.0, **run)
+    rate = caught.value.safe_rate
+    assert f"{rate:g}" in str(caught.value)
+    assert np.isfinite(caught.value.result.coef).all()
+    retried = gdfast.fit(100 * X, y, learning_rate=rate, tol=None, max_epochs=50, **run)
+    assert retried.loss < reference.cost(X, y, np.zeros(5), 0, loss)[0]
+
+
+@textbook
+def test_a_tiny_rate_is_not_convergence(method):
+    with pytest.warns(gdfast.ConvergenceWarning, match="too small") as caught:
+        result = gdfast.fit(*problem(), method=method, learning_rate=1e-9, max_epochs=50)
+    assert not result.converged
+    assert caught[0].filename == __file__
+
+
+def test_a_rate_too_large_to_settle_is_named():
+    with pytest.warns(gdfast.ConvergenceWarning, match="too large for the cost to settle"):
+        gdfast.fit(*problem(), method="stochastic", learning_rate=0.1, max_epochs=50, random_state=0)
+
+
+@methods
+def test_the_epoch_limit(method):
+    X, y = problem("logistic")
+    with pytest.warns(gdfast.ConvergenceWarning, match="max_epochs"):
+        result = gdfast.fit(X, y, loss="logistic", method=method, max_epochs=2, random_state=0)
+    assert (result.converged, result.stop_reason, result.n_epochs) == (False, "max_epochs", 2)
+    unchecked = gdfast.fit(X, y, loss="logistic", method=method, max_epochs=300, tol=None)
+    assert (unchecked.converged, unchecked.n_epochs, len(unchecked.history.loss)) == (False, 300, 300)
+
+
+@pytest.mark.parametrize(("loss", "label"), [("logistic", 1), ("softmax", 0), ("poisson", 0)])
+def test_targets_that_an_intercept_fits_for_ever(loss, label):
+    with pytest.warns(gdfast.ConvergenceWarning, match="no finite minimum"):
+        result = gdfast.fit(problem()[0], np.full(60, label), loss=loss, l2=0.1)
+    assert_allclose(result.predict(problem()[0]), label, atol=0.01)
+
+
+@methods
+def test_a_callback_sees_each_epoch_and_may_stop(method):
+    X, y = problem("logistic")
+    seen = []
+
+    def callback(so_far):
+        seen.append((so_far.n_epochs, so_far.loss - cost_of(so_far, X, y, loss="logistic")))
+        return so_far.n_epochs == 3
+
+    result = gdfast.fit(X, y, loss="logistic", method=method, callback=callback, tol=1e-12)
+    assert_allclose(seen, [(1, 0), (2, 0), (3, 0)], atol=1e-12)
+    assert (result.converged, result.stop_reason, result.n_epochs) == (False, "callback", 3)
+
+
+@methods
+def test_recorded_parameters_are_in_the_callers_units(method):
+    X, y = problem()
+    X = X * 50 + 1e4
+    result = gdfast.fit(X, y, method=method, record="epoch", max_epochs=5, tol=None)
+    costs = [reference.cost(X, y, theta[:-1], theta[-1])[0] for theta in result.history.params]
+    assert_allclose(result.history.loss, costs, rtol=1e-9)
+    assert_array_equal(result.history.params[-1], parameters(result)[0])
+
+
+@methods
+def test_init_from_a_result_or_a_pair(method):
+    X, y = problem()
+    X = np.column_stack([X + 1e4, np.full(60, 2.0)])
+    best = gdfast.fit(X, y)
+    pair = np.append(best.coef[:-1], 5.0), best.intercept - 10
+    rate = {} if method == "auto" else {"learning_rate": 1e-9}
+    for init in (best, pair):
+        result = gdfast.fit(X, y, method=method, init=init, **rate)
+        assert result.n_epochs <= 2
+        assert_allclose(result.predict(X), best.predict(X), atol=1e-7)
+
+
+def test_a_far_init_still_lands():
+    X, y = problem("logistic")
+    result = gdfast.fit(X, y, loss="logistic", init=(np.full(5, 1e4), 0))
+    assert_allclose(result.loss, reference.logistic(X, y, 0), rtol=1e-10)
+
+
+@methods
+def test_validation_returns_the_best_epoch(method):
+    X, y = problem("logistic", n=140, d=35)
+    held_out, run = (X[70:], y[70:]), {"loss": "logistic", "l2": 1e-6, "random_state": 0}
+    result = gdfast.fit(X[:70], y[:70], method=method, validation=held_out, **run)
+    losses = result.history.validation_loss
+    assert result.stop_reason == "validation"
+    assert losses.argmin() < len(losses) - 1
+    assert_allclose(cost_of(result, *held_out, loss="logistic"), losses.min(), rtol=1e-12)
+
+
+def test_predictions_are_in_the_units_of_y():
+    for loss in ("poisson", "logistic", "softmax"):
+        X, y = problem(loss)
+        result = gdfast.fit(X, y, loss=loss)
+        scores = X @ result.coef.T + result.intercept
+        assert_allclose(result.decision_function(X), scores, atol=1e-12)
+        if loss == "poisson":
+            assert_allclose(result.predict(X), np.exp(scores))
+            continue
+        chances = softmax(scores if loss == "softmax" else np.outer(scores, [0, 1]), axis=1)
+        assert_allclose(result.predict_proba(X), chances)
+        assert_array_equal(result.predict(X), chances.argmax(axis=1))
+
+
+def test_repr_is_one_short_line():
+    text = repr(gdfast.fit(*problem(d=500, n=600)))
+    assert text.startswith("Result(converged=True")
+    assert len(text) < 150
+
+
+def test_progress_draws_a_bar(capsys):
+    gdfast.fit(*problem(), method="stochastic", max_epochs=7, tol=None, progress=True)
+    assert "7/7" in capsys.readouterr().err

@@ -17,7 +17,8 @@ BUILDS = {
     "avx512": (8, [*AVX512, "-mprefer-vector-width=512"]),
 }
 # Never -ffast-math: it breaks checks for NaN and flushes subnormals for the whole process.
-GNU_FLAGS = "-O3 -g0 -fno-wrapv -fno-math-errno -fno-trapping-math -ffp-contract=fast".split()
+MATH_FLAGS = ["-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"]
+GNU_FLAGS = ["-O3", "-g0", "-fno-wrapv", *MATH_FLAGS]
 MSVC_FLAGS = ["/O2", "/std:c11", "/experimental:c11atomics"]
 DIRECTIVES = {
     "language_level": 3,

@@ -1,6 +1,7 @@
 """The scikit-learn interface, and `minimize`."""
 
 import runpy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -61,11 +62,11 @@ def test_rosenbrock(measure, case, library):
         gradient[1:] += 200 * bend
         return 100 * (bend @ bend) + slack @ slack, gradient
 
-    start, tight = np.resize([-1.2, 1.0], case), {"ftol": 0, "gtol": 1e-12}
-    if library == "gdfast":
-        call = lambda: gdfast.minimize(cost, start)  # noqa: E731
-    else:
-        call = lambda: scipy.optimize.minimize(cost, start, jac=True, method="L-BFGS-B", options=tight)  # noqa: E731
+    start = np.resize([-1.2, 1.0], case)
+    call = partial(gdfast.minimize, cost, start)
+    if library != "gdfast":
+        to_rounding = {"method": "L-BFGS-B", "options": {"ftol": 0, "gtol": 1e-12}}
+        call = partial(scipy.optimize.minimize, cost, start, jac=True, **to_rounding)
     measure(call, lambda result: cost(result.x)[0])
 
 

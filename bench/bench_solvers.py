@@ -59,11 +59,25 @@ def prepared(case, loss, l1_share):
 fastest_peer = {}
 
 
+def screen(solve, problem, seconds_to_beat):
+    """Warm a peer up, and spare it a full run if a sixteenth of the rows shows it far behind."""
+    rows = slice(None, None, 16 if problem.work > 2e6 else 1)
+    part = problem._replace(X=problem.X[rows].copy(), y=problem.y[rows].copy(), weights=None)
+    for _ in range(2):
+        started = time.perf_counter()
+        solve(part._replace(most_work=problem.most_work / rows.step), 0.1)
+        seconds = time.perf_counter() - started
+        if seconds * rows.step < 3 * seconds_to_beat + 0.5:
+            return
+    pytest.skip(f"{seconds:.2g} s at the loosest tolerance on 1/{rows.step} of the rows")
+
+
 def to_the_minimum(measure, case, library, peers, loss, l1_share=0.0):
     problem, error = prepared(case, loss, l1_share)
     solve, key = peers.get(library, solvers.ours), (case, loss, l1_share)
-    if library in peers:  # some compile on their first call
-        solve(problem._replace(X=problem.X[::97], y=problem.y[::97], weights=None) if problem.work > 10**6 else problem, 0.1)
+    if library in peers:
+        problem = problem._replace(most_work=3e9 * fastest_peer.get(key, PATIENCE) + 1e9)
+        screen(solve, problem, fastest_peer.get(key, PATIENCE))
     for tol in ["auto"] if library == "gdfast default" else TOLERANCES:
         started = time.perf_counter()
         answer = solve(problem, tol)

@@ -18,6 +18,7 @@ class Problem(NamedTuple):
     loss: str
     l2: float
     l1: float = 0.0
+    most_work: float = 1e10  # in entries read: a solver that needs more is not the fastest
 
     def cost(self):
         return {"loss": self.loss, "l2": self.l2, "l1": self.l1, "sample_weight": self.weights}
@@ -42,8 +43,7 @@ def _fitted(model, problem):
 
 
 def _iterations(problem, passes_each=1):
-    """As many as take several seconds: a solver that needs more is not the fastest."""
-    return int(np.clip(1e10 / passes_each / problem.work, 10, 100_000))
+    return int(np.clip(3 * problem.most_work / passes_each / problem.work, 10, 100_000))
 
 
 def _require_narrow(problem, outputs=1):
@@ -115,9 +115,10 @@ def cyanure(problem, tol):
     models = pytest.importorskip("cyanure.estimators")
     if problem.weights is not None:
         pytest.skip("takes no weights")
-    make = models.Regression if problem.loss == "squared" else models.Classifier
+    make = models.Regression
+    if problem.loss == "logistic":
+        make = partial(models.Classifier, loss="logistic")
     model = make(
-        loss="square" if problem.loss == "squared" else "logistic",
         penalty="l2",
         lambda_1=problem.l2,
         fit_intercept=True,

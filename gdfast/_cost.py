@@ -29,11 +29,12 @@ class Cost:
         self.fit_intercept = _checks.flag("fit_intercept", fit_intercept)
         self.k, self.d = loss.outputs(source.targets), source.d
         _checks.fits_in_memory(
-            f"each copy of {self.k:,} x {self.d:,} coefficients",
+            "each copy of the coefficients",
             self.k * self.d,
             "use fewer columns, and for softmax number the labels 0..k-1 without gaps",
         )
-        self.ridge = np.full(self.d, self.l2)
+        self.ridge = np.empty(self.d)
+        self.ridge.fill(self.l2)
 
     def replace(self, **changes: Any) -> Self:
         changed = copy.copy(self)
@@ -87,12 +88,15 @@ class Cost:
         return 0.5 * math.log(2) * targets.lightest / targets.weight
 
 
-def moved(theta: Array, origin: Array | None) -> Array:
-    """The same model, for rows that have `origin` subtracted. Takes stacks of parameters too."""
+def moved(theta: Array, origin: Array | None, sign: float = 1.0) -> Array:
+    """The same model, for rows less sign * origin. Takes stacks of parameters too."""
     if origin is None:
         return theta
     theta = theta.copy()
-    theta[..., -1] += np.einsum("...j,j->...", theta[..., :-1], origin)
+    if theta.ndim == 2 and len(theta) == 1:  # the usual case, at a third of the overhead
+        theta[0, -1] += sign * kernels.inner_product(theta[0, :-1], origin, 1)
+    else:
+        theta[..., -1] += sign * np.einsum("...j,j->...", theta[..., :-1], origin)
     return theta
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -71,12 +72,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(check_format(state))
+        self.__dict__.update(check_format(state))
         if "_streams" in state:
             self._streams: list[Stream] = [Stream.restored(part) for part in state["_streams"]]
-
-    def _settings(self, **changes: Any) -> dict[str, Any]:
-        return {**{name: getattr(self, name) for name in SETTINGS}, **changes}
 
     def _check_columns(self, X: Matrix) -> None:
         # scikit-learn's check takes longer than a prediction, so plain arrays skip it.
@@ -97,7 +95,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             self._check_columns(X)
             for problem, init in zip(problems, self._parts(len(problems)), strict=True):
                 problem["init"] = init
-        results = [fit(X, **self._settings(**problem)) for problem in problems]
+        settings = dict(zip(SETTINGS, _read_settings(self), strict=True))
+        results = [fit(X, **settings | problem) for problem in problems]
         self._adopt(X, results, is_first=True)
         self._streams, self._rows_fitted = [], _length(X)
 
@@ -108,7 +107,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             self._check_columns(X)
         with descending():
             for number, problem in enumerate(problems):
-                settings = Settings(**self._settings(loss=problem["loss"], random_state=_IN_STREAM))
+                settings = Settings(*_read_settings(self))
+                settings.loss, settings.random_state = problem["loss"], _IN_STREAM
                 kind, threads = as_loss(settings.loss).targets, thread_count(self.n_jobs)
                 source = array_source(X, problem["y"], problem["sample_weight"], kind, threads)
                 cost = cost_of(settings, source)
@@ -116,14 +116,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 if is_first or not self._streams:
                     init = self.init if is_first else self._parts(len(problems))[number]
                     theta = cost.zeros() if init is None else as_init(init, cost)
-                    rng = np.random.default_rng(_checks.generator(self.random_state).integers(2**62))
+                    rng = np.random.default_rng(
+                        _checks.generator(self.random_state).integers(2**62)
+                    )
                     stream = Stream(theta, theta, rng, rows=0 if is_first else self._rows_fitted)
                 else:
                     stream = self._streams[number]
                 if stream.theta.shape != (cost.k, cost.d + 1):
                     raise ValueError(f"y has {cost.k} columns, but had {len(stream.theta)} before")
                 streams.append(stream := advanced(stream, cost, _streaming_plan(settings)))
-                outcome = Outcome(stream.loss, False, "partial_fit", 1, History(np.array([stream.loss])))
+                outcome = Outcome(
+                    stream.loss, False, "partial_fit", 1, History(np.array([stream.loss]))
+                )
                 results.append(make_result(cost, stream.reported, outcome))
         if not is_first:
             results[0].feature_names = self.result_.feature_names
@@ -153,6 +157,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return _predict.predict(model, X, link, self.n_jobs)
 
 
+_read_settings = attrgetter(*SETTINGS)
 # A stream shuffles with its own generator; this one only spares making another for each chunk.
 _IN_STREAM = np.random.default_rng(0)
 
@@ -235,7 +240,9 @@ class GDClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if as_loss(self.loss).targets not in ("binary", "classes"):
             raise ValueError(f"loss={self.loss!r} does not classify; use GDRegressor")
         if len(classes) < 2:
-            raise ValueError(f"a classifier needs two classes or more; got {len(classes)} class(es)")
+            raise ValueError(
+                f"a classifier needs two classes or more; got {len(classes)} class(es)"
+            )
         codes = _encoded("y", y, classes)
         if self.class_weight is not None:
             weights = as_weights(sample_weight, len(y))
@@ -251,7 +258,11 @@ class GDClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             if self.validation is not None:
                 held_out, labels, *rest = self.validation
                 labels = _encoded("validation", self._labels(labels), classes)
-                problems[-1]["validation"] = held_out, labels if code is None else labels == code, *rest
+                problems[-1]["validation"] = (
+                    held_out,
+                    labels if code is None else labels == code,
+                    *rest,
+                )
         return problems
 
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
@@ -266,7 +277,9 @@ class GDClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.classes_: Array = classes
         return self
 
-    def partial_fit(self, X: Matrix, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Matrix, y: Any, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Learn from one more chunk, in raw units. The first call must name all the `classes`."""
         known = getattr(self, "classes_", None)
         if classes is None and known is None:

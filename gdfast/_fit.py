@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,14 @@ from gdfast._data.threads import thread_count
 from gdfast._predict import require_same_names
 from gdfast._result import Outcome, Result
 from gdfast._run import Run, descending, tolerance
-from gdfast._textbook.plan import BATCH_TOL, DEFAULT_BATCH_SIZE, MOST_EPOCHS, STOCHASTIC_TOL, Plan, default_epochs
+from gdfast._textbook.plan import (
+    BATCH_TOL,
+    DEFAULT_BATCH_SIZE,
+    MOST_EPOCHS,
+    STOCHASTIC_TOL,
+    Plan,
+    default_epochs,
+)
 from gdfast._textbook.solver import solve
 from gdfast._textbook.tuning import Tuning
 from gdfast._types import Array, Matrix
@@ -123,7 +131,10 @@ def plan_of(settings: Settings) -> Plan | None:
     method = _checks.choice("method", settings.method, METHODS)
     rate, batch_size, average = settings.learning_rate, settings.batch_size, settings.average
     is_automatic = isinstance(rate, str) and rate == "auto"
-    scale, shuffle = _checks.flag("scale", settings.scale), _checks.flag("shuffle", settings.shuffle)
+    scale, shuffle = (
+        _checks.flag("scale", settings.scale),
+        _checks.flag("shuffle", settings.shuffle),
+    )
     average = None if average is None else _checks.flag("average", average)
     if batch_size is not None:
         _checks.count("batch_size", batch_size)
@@ -176,15 +187,17 @@ def _fit(settings: Settings, open_source: Callable[[], Source]) -> Result:
         else:
             tuning = Tuning(cost, plan)
             origin, steps = tuning.origin, tuning.steps_per_epoch
-            tol = tolerance(settings.tol, STOCHASTIC_TOL if by_rows or has_kink(cost) else BATCH_TOL)
+            tol = tolerance(
+                settings.tol, STOCHASTIC_TOL if by_rows or has_kink(cost) else BATCH_TOL
+            )
             epochs = solve(tuning, init, tol, run.max_epochs, run.record == "step")
         run.plan_record(steps, cost.k * (cost.d + 1))
-        back = None if origin is None else -origin
+        restored = partial(moved, origin=origin, sign=-1.0)
         return run.follow(
             epochs,
-            lambda theta, outcome: make_result(cost, moved(theta, back), outcome),
-            lambda thetas: flattened(moved(thetas, back), cost.fit_intercept),
-            None if held_out is None else lambda theta: held_out.value(moved(theta, back)),
+            lambda theta, outcome: make_result(cost, restored(theta), outcome),
+            lambda thetas: flattened(restored(thetas), cost.fit_intercept),
+            None if held_out is None else lambda theta: held_out.value(restored(theta)),
         )
 
 
@@ -233,7 +246,7 @@ def _validation_cost(validation: Any, cost: Cost) -> Cost | None:
         return None
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
         raise TypeError("validation must be (X, y) or (X, y, sample_weight)")
-    X, y, weights = *validation[:2], validation[2] if len(validation) == 3 else None
+    X, y, weights = [*validation, None][:3]
     try:
         make = Partitions if is_dask(X) else array_source
         source = make(X, y, weights, cost.loss.targets, cost.source.threads)

@@ -90,7 +90,9 @@ class Objective:
     def _evaluate(self, theta: Array, rows: Any) -> tuple[float, Array]:
         block, cost, gradient = self._block, self._cost, np.empty(self._shape)
         order = None if rows is None else self._as_rows(rows)
-        total, weight = kernels.sum_loss(block.rows, cost.code, theta, gradient, order, block.threads)
+        total, weight = kernels.sum_loss(
+            block.rows, cost.code, theta, gradient, order, block.threads
+        )
         share = 1 / weight if weight else 0.0
         value = total * share + kernels.penalise(theta, gradient, share, cost.ridge, cost.l1)
         if not math.isfinite(value):

@@ -132,7 +132,9 @@ class Run(Generic[AnyOutcome]):
             self._note(epoch, bar)
             if verdict and verdict.reason == "diverged":
                 finite = (p for p in (epoch.params, kept.params, self.start) if p is not None)
-                return epoch._replace(params=next(p for p in finite if np.isfinite(p).all())), verdict
+                return epoch._replace(
+                    params=next(p for p in finite if np.isfinite(p).all())
+                ), verdict
             if validate is None:
                 kept = epoch
             else:

@@ -60,7 +60,8 @@ def _floored_log(shares: Array, targets: Targets) -> Array:
 
 
 class Logistic(Loss):
-    name, kind, targets = "logistic", int(LossKind.LOGISTIC), "binary"
+    name, kind = "logistic", int(LossKind.LOGISTIC)
+    targets: ClassVar[TargetKind] = "binary"
     reaches_zero = False
 
     def constant(self, targets: Targets) -> Array:
@@ -138,7 +139,7 @@ class Hinge(Clipped):
         return 0.0, 1.0, 0.0
 
     def constant(self, targets: Targets) -> Array:
-        return 2 * targets.mean - 1
+        return np.asarray(2 * targets.mean - 1)
 
     def curvature(self, targets: Targets, typical_loss: float) -> float:
         return 1 / (self.shape()[2] or 1.0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._core import kernels
-from gdfast._data.arrays import as_floats, is_native_float
+from gdfast._data.arrays import as_floats
 from gdfast._data.threads import thread_count
 from gdfast._types import Array
 
@@ -44,7 +44,7 @@ class Optimizer:
     relative_rate: ClassVar[float | None] = None
 
     def code(self) -> RuleCode:
-        return int(RuleKind.PLAIN), 0.0, 0.0, 0.0, 0.0
+        return RuleKind.PLAIN, 0.0, 0.0, 0.0, 0.0
 
     def init(self, params: Array) -> State:
         require_writable("params", params)
@@ -62,8 +62,7 @@ class Optimizer:
             raise ValueError(f"grads must have shape {params.shape}; got {gradient.shape}")
         if np.may_share_memory(gradient, params):
             gradient = gradient.copy()
-        in_place = params.dtype == moments.dtype and params.flags.c_contiguous
-        in_place = in_place and is_native_float(params)
+        in_place = params.dtype == moments.dtype and params.flags.carray
         flat = (params if in_place else params.astype(moments.dtype, order="C")).ravel()
         threads = thread_count(None) if flat.size >= 2 * PARAMETERS_PER_THREAD else 1
         gradient = gradient.astype(moments.dtype, copy=False).ravel()
@@ -86,7 +85,7 @@ class Momentum(Optimizer):
         _checks.flag("nesterov", self.nesterov)
 
     def code(self) -> RuleCode:
-        return int(RuleKind.NESTEROV if self.nesterov else RuleKind.MOMENTUM), self.momentum, 0, 0, 0
+        return RuleKind.NESTEROV if self.nesterov else RuleKind.MOMENTUM, self.momentum, 0, 0, 0
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ class AdaGrad(Optimizer):
         _check_eps(self.eps)
 
     def code(self) -> RuleCode:
-        return int(RuleKind.ADAGRAD), 0.0, 0.0, self.eps, 0.0
+        return RuleKind.ADAGRAD, 0.0, 0.0, self.eps, 0.0
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ class RMSProp(Optimizer):
         _check_eps(self.eps)
 
     def code(self) -> RuleCode:
-        return int(RuleKind.RMSPROP), 0.0, self.decay, self.eps, 0.0
+        return RuleKind.RMSPROP, 0.0, self.decay, self.eps, 0.0
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ class Adam(Optimizer):
         _check_eps(self.eps)
 
     def code(self) -> RuleCode:
-        return int(RuleKind.ADAM), self.beta1, self.beta2, self.eps, self.weight_decay
+        return RuleKind.ADAM, self.beta1, self.beta2, self.eps, self.weight_decay
 
 
 def _check_eps(eps: float) -> None:

@@ -83,8 +83,33 @@ cdef void batch_steps(Epoch* epoch, double* intercepts) noexcept nogil:
             convert(&epoch.layout, epoch.descent.weights, epoch.record + step * plain_size, False)
 
 
+cdef struct RowStep:
+    vec* weights
+    vec* total
+    const vec* metric
+    const vec* centre
+    vec decay, push
+    vec score, overlap  # of the following row: with the decayed weights, and with this step
+
+
+cdef inline void step_vector(
+    RowStep* step, const real* row, const real* following, Py_ssize_t v, bint scaled, bint averaged
+) noexcept nogil:
+    cdef vec along = load(row + v * LANES), x = load(following + v * LANES), kept = splat(1)
+    if scaled:
+        along, x = step.metric[v] * (along - step.centre[v]), x - step.centre[v]
+    kept -= step.decay * step.metric[v] if scaled else step.decay
+    # With a metric, the order that shortens the wait for the weights; without, the fewest products.
+    step.score += (x * kept) * step.weights[v] if scaled else x * (kept * step.weights[v])
+    step.overlap += x * along
+    kept = kept * step.weights[v] - step.push * along
+    step.weights[v] = kept
+    if averaged:
+        step.total[v] += kept
+
+
 cdef inline void step_through_tile(
-    Epoch* epoch, const real** lines, const double* rates, int kind, bint averaged
+    Epoch* epoch, const real** lines, const double* rates, int kind, bint scaled, bint averaged
 ) noexcept nogil:
     """Single dense rows and one output.
 
@@ -96,72 +121,74 @@ cdef inline void step_through_tile(
     cdef const Descent* descent = &epoch.descent
     cdef Loss loss = epoch.loss
     cdef Fetch how = tile.fetch
-    cdef vec* weights = <vec*>descent.weights
-    cdef vec* total = <vec*>descent.total
-    cdef const vec* metric = <const vec*>descent.metric
-    cdef const vec* centre = <const vec*>epoch.centre
-    cdef Py_ssize_t i, v, count = tile.count, vectors = padded(epoch.layout.d) // LANES
-    cdef Py_ssize_t last = epoch.layout.intercepts, rate_step = epoch.rate_step
-    cdef double intercept = descent.weights[last], free = descent.metric[last], intercepts = 0
+    cdef RowStep step
+    step.weights, step.total = <vec*>descent.weights, <vec*>descent.total
+    step.metric, step.centre = <const vec*>descent.metric, <const vec*>epoch.centre
+    cdef Py_ssize_t i, v, count = tile.count, last = padded(epoch.layout.d) // LANES - 1
+    cdef Py_ssize_t place = epoch.layout.intercepts, rate_step = epoch.rate_step
+    cdef double intercept = descent.weights[place], free = descent.metric[place], intercepts = 0
     cdef double l2 = descent.l2, weight_scale = epoch.weight_scale, rate, z, push
     cdef const real* row
     cdef const real* following
     cdef const real* ahead
-    cdef vec decay, kept, along, x, overlap, score = splat(0)
-    for v in range(vectors):
-        score += (load(lines[0] + v * LANES) - centre[v]) * weights[v]
-    z = total_of(score) + intercept
+    step.score = splat(0)
+    for v in range(last + 1):
+        step.score += (load(lines[0] + v * LANES) - step.centre[v]) * step.weights[v]
+    z = total_of(step.score) + intercept
     for i in range(count):
         rate = rates[i * rate_step]
-        push = (rate * weight_scale * tile.weight[i]) * (
-            scalar_terms(kind, loss, z, tile.y[i]).slope if tile.weight[i] != 0 else 0.0
+        push = weighted(
+            rate * weight_scale * tile.weight[i], scalar_terms(kind, loss, z, tile.y[i]).slope
         )
-        row, following = lines[i], lines[min(i + 1, count - 1)]
-        ahead, decay = <const real*>tile.ahead[i], splat(rate * l2)
-        score = overlap = splat(0)
-        for v in range(vectors):
-            fetch(ahead + v * LANES, how)
-            along = metric[v] * (load(row + v * LANES) - centre[v])
-            kept = splat(1) - decay * metric[v]
-            x = load(following + v * LANES) - centre[v]
-            score += (x * kept) * weights[v]
-            overlap += x * along
-            kept = kept * weights[v] - splat(push) * along
-            weights[v] = kept
-            if averaged:
-                total[v] += kept
-        fetch(ahead + vectors * LANES - 1, how)
-        z = (total_of(score) + intercept) - push * (total_of(overlap) + free)
+        row, following, ahead = lines[i], lines[min(i + 1, count - 1)], <const real*>tile.ahead[i]
+        step.decay, step.push = splat(rate * l2), splat(push)
+        step.score = step.overlap = splat(-0.0)  # adding this is free, unlike adding 0
+        if how == NO_FETCH:
+            for v in range(last):
+                step_vector(&step, row, following, v, scaled, averaged)
+        else:
+            for v in range(last):
+                fetch(ahead + v * LANES, how)
+                step_vector(&step, row, following, v, scaled, averaged)
+            fetch(ahead + last * LANES, how)
+            fetch(ahead + epoch.layout.d - 1, how)
+        step_vector(&step, row, following, last, True, averaged)  # the metric masks the padding
+        z = (total_of(step.score) + intercept) - push * (total_of(step.overlap) + free)
         intercept -= push * free
         intercepts += intercept
-    descent.weights[last] = intercept
+    descent.weights[place] = intercept
     if averaged:
-        descent.total[last] += intercepts
+        descent.total[place] += intercepts
 
 
 cdef inline void typed_row_steps(
-    Epoch* epoch, const real** lines, const double* rates
+    Epoch* epoch, const real** lines, const double* rates, bint scaled
 ) noexcept nogil:
     cdef bint averaged = epoch.descent.total != NULL
     if epoch.loss.kind != SQUARED:
-        step_through_tile(epoch, lines, rates, epoch.loss.kind, averaged)
+        step_through_tile(epoch, lines, rates, epoch.loss.kind, True, averaged)
     elif averaged:
-        step_through_tile(epoch, lines, rates, SQUARED, True)
+        step_through_tile(epoch, lines, rates, SQUARED, True, True)
+    elif scaled:
+        step_through_tile(epoch, lines, rates, SQUARED, True, False)
     else:
-        step_through_tile(epoch, lines, rates, SQUARED, False)
+        step_through_tile(epoch, lines, rates, SQUARED, False, False)
 
 
 cdef void row_steps(Epoch* epoch) noexcept nogil:
-    cdef Py_ssize_t count, step = 0
+    cdef Py_ssize_t j, count, step = 0
     cdef const double* rates
+    cdef bint scaled = False
+    for j in range(epoch.layout.d):
+        scaled |= epoch.descent.metric[j] != 1 or epoch.centre[j] != 0
     while step < epoch.steps:
         next_batch(epoch)
         count = min(epoch.tile_rows, epoch.steps - step, epoch.order.count - epoch.start)
         load_tile(&epoch.tile, epoch.order, epoch.start, count)
         rates = epoch.rates + step * epoch.rate_step
         if epoch.tile.single:
-            typed_row_steps(epoch, <const float**>epoch.tile.lines, rates)
+            typed_row_steps(epoch, <const float**>epoch.tile.lines, rates, scaled)
         else:
-            typed_row_steps(epoch, <const double**>epoch.tile.lines, rates)
+            typed_row_steps(epoch, <const double**>epoch.tile.lines, rates, scaled)
         epoch.start += count
         step += count

@@ -54,3 +54,9 @@ cdef double* laid_out(Arena arena, const Layout* layout, const double[:, ::1] pl
     cdef double* inner = arena.zeros(layout.size)
     convert(layout, inner, <double*>&plain[0, 0], True)
     return inner
+
+
+cdef int export(const Layout* layout, double* sums, double[:, ::1] out) except -1:
+    require(out.shape[0] == layout.k and out.shape[1] == layout.d + 1, "out has the wrong shape")
+    convert(layout, sums, &out[0, 0], False)
+    return 0

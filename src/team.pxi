@@ -98,7 +98,7 @@ cdef void share(Task task, void* context, Py_ssize_t blocks, Py_ssize_t threads)
 def dismiss_helpers():
     """End the helpers now, unless another thread's call is using them."""
     cdef Py_ssize_t seat
-    if atomic_exchange(&team.in_use, 1):
+    if not atomic_load(&team.seats) or atomic_exchange(&team.in_use, 1):
         return
     atomic_exchange(&team.seats, 0)
     with nogil:

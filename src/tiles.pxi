@@ -264,7 +264,8 @@ cdef inline void prefetch_entries(
 
 cdef void load_tile(Tile* tile, Order order, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
     cdef const Table* table = tile.table
-    cdef Py_ssize_t size = (table.stored if table.sparse else table.n * table.d) * item_size(table.single)
+    cdef Py_ssize_t entries = table.stored if table.sparse else table.n * table.d
+    cdef Py_ssize_t size = entries * item_size(table.single)
     tile.count, tile.single = count, table.single
     tile.fetch = KEEP if size > CACHED_BYTES // (1 if order.rows == NULL else 8) else NO_FETCH
     if size > UNCACHED_BYTES and streaming_is_safe:

@@ -94,14 +94,11 @@ cdef void follow_rule(
         follow(PLAIN, rule, rate, params, gradient, first, second, count)
 
 
-cdef enum:
-    UPDATE_BLOCK = 1 << 14
-
 cdef struct Update:
     Rule rule
     double rate
     bint single
-    Py_ssize_t count
+    Py_ssize_t count, block
     void* params
     const void* gradient
     void* first
@@ -111,16 +108,16 @@ cdef struct Update:
 cdef inline void update_range(const Update* job, real* params, Py_ssize_t start) noexcept nogil:
     follow_rule(
         job.rule, <real>job.rate, params + start, <const real*>job.gradient + start,
-        <real*>job.first + start, <real*>job.second + start, min(job.count - start, UPDATE_BLOCK),
+        <real*>job.first + start, <real*>job.second + start, min(job.count - start, job.block),
     )
 
 
 cdef void update_block(void* context, Py_ssize_t block, Py_ssize_t _seat) noexcept nogil:
     cdef const Update* job = <Update*>context
     if job.single:
-        update_range(job, <float*>job.params, block * UPDATE_BLOCK)
+        update_range(job, <float*>job.params, block * job.block)
     else:
-        update_range(job, <double*>job.params, block * UPDATE_BLOCK)
+        update_range(job, <double*>job.params, block * job.block)
 
 
 cdef int update_arrays(
@@ -138,7 +135,8 @@ cdef int update_arrays(
     job.first = job.second = &params[0]  # placeholders that a rule without moments never reads
     if kept:
         job.first, job.second = &moments[0, 0], &moments[kept - 1, 0]
-    share(update_block, job, (job.count + UPDATE_BLOCK - 1) // UPDATE_BLOCK, threads)
+    job.block = round_up(max(job.count // 16, SMALLEST_BLOCK), CACHE_LINE)
+    share(update_block, job, (job.count + job.block - 1) // job.block, threads)
     return 0
 
 

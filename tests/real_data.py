@@ -88,7 +88,9 @@ def nist(name):
     """(X, y, the certified coefficients, whether the first of them is an intercept)"""
     lines = data_file(f"nist/{name}.dat").read_text().splitlines()
     rows = [line.split() for line in lines[:60]]
-    certified = {row[0]: float(row[1]) for row in rows if row and row[0][0] == "B" and len(row) == 3}
+    certified = {
+        row[0]: float(row[1]) for row in rows if row and row[0][0] == "B" and len(row) == 3
+    }
     data = np.loadtxt(lines[60:])
     y, X = data[:, 0], data[:, 1:]
     has_intercept = "B0" in certified

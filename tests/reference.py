@@ -133,7 +133,9 @@ def logistic(X, y, l2):
         gradient = Z.T @ terms("logistic", z[:, None], y)[1][:, 0] / len(y) + penalty * w
         hessian = (Z.T * (expit(z) * expit(-z))) @ Z / len(y) + np.diag(penalty)
         size = np.sqrt(hessian.diagonal())
-        step = np.linalg.lstsq(hessian / size / size[:, None], gradient / size, rcond=1e-15)[0] / size
+        step = (
+            np.linalg.lstsq(hessian / size / size[:, None], gradient / size, rcond=1e-15)[0] / size
+        )
         if gradient @ step < 1e-14 * now:
             break
         while value(w - length * step) > now and length > 1e-12:
@@ -153,7 +155,9 @@ def minimum(X, y, loss, l2=0.0, l1=0.0, sample_weight=None):
         value, slope, level = cost(Z, y, w, v[2 * k * d :], loss, sample_weight=sample_weight)
         value += l2 / 2 * ((w / scale) ** 2).sum() + l1 * ((up + down) / scale).sum()
         slope = slope + l2 * w / scale**2
-        return value, np.concatenate([(l1 / scale + slope).ravel(), (l1 / scale - slope).ravel(), level])
+        return value, np.concatenate(
+            [(l1 / scale + slope).ravel(), (l1 / scale - slope).ravel(), level]
+        )
 
     v, bounds = np.zeros(2 * k * d + k), [(0, None)] * (2 * k * d) + [(None, None)] * k
     options = {"ftol": 0, "gtol": 1e-13, "maxiter": 20_000, "maxfun": 40_000, "maxcor": 50}
@@ -182,7 +186,11 @@ def linear_programme(X, y, loss, l1=0.0):
 def problem(loss="squared", n=60, d=5, seed=0, density=1.0, k=3):
     """Noisy (X, y) on a scale where a rate of 0.05 is stable."""
     rng = np.random.default_rng(seed)
-    X = rng.normal(0.3, 1, (n, d)) * (rng.random((n, d)) < density) / np.sqrt(max(d * density / 4, 1))
+    X = (
+        rng.normal(0.3, 1, (n, d))
+        * (rng.random((n, d)) < density)
+        / np.sqrt(max(d * density / 4, 1))
+    )
     scores = X @ rng.normal(0, 0.5, (d, k)) + rng.normal(0, 1, (n, k))
     if loss == "softmax":
         return X, np.append(k - 1, scores[1:].argmax(axis=1))

@@ -22,7 +22,9 @@ def assert_lands(X, y, lowest, rtol=1e-8, **cost):
     reached = cost_of(result, X, y, **cost)
     assert result.converged
     assert reached - lowest <= rtol * abs(lowest) + 1e-22 * np.mean(np.square(y, dtype=float))
-    assert_allclose(result.loss, reached, rtol=1e-6, atol=1e-22 * np.mean(np.square(y, dtype=float)))
+    assert_allclose(
+        result.loss, reached, rtol=1e-6, atol=1e-22 * np.mean(np.square(y, dtype=float))
+    )
     return result
 
 
@@ -69,7 +71,9 @@ def test_news20_word_counts(loss):
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Longley", *(f"Wampler{i}" for i in range(1, 5))]
 
 
-@pytest.mark.parametrize(("name", "digits"), {**dict.fromkeys(NIST, 7), "Wampler5": 5, "Filip": 5}.items())
+@pytest.mark.parametrize(
+    ("name", "digits"), {**dict.fromkeys(NIST, 7), "Wampler5": 5, "Filip": 5}.items()
+)
 def test_certified_coefficients(name, digits):
     X, y, certified, has_intercept = real_data.nist(name)
     result = gdfast.fit(X, y, tol=0, fit_intercept=has_intercept)
@@ -161,7 +165,9 @@ def test_several_outputs_are_the_separate_fits(l1):
 @pytest.mark.parametrize("store", [np.asarray, csr_array])
 def test_far_more_columns_than_rows(l2, store):
     rng = np.random.default_rng(0)
-    X = (rng.standard_normal((40, 3000)) + 3 * rng.standard_normal((40, 1))) * rng.lognormal(0, 2, 3000)
+    X = (rng.standard_normal((40, 3000)) + 3 * rng.standard_normal((40, 1))) * rng.lognormal(
+        0, 2, 3000
+    )
     y, centred = rng.standard_normal(40), X - X.mean(axis=0)
     dual = np.linalg.lstsq(centred @ centred.T + 40 * l2 * np.eye(40), y - y.mean(), rcond=None)[0]
     coef = centred.T @ dual
@@ -175,7 +181,9 @@ def test_a_million_sparse_columns():
     X = scipy.sparse.coo_array((rng.random(60_000), places), (3000, 10**6))
     y = rng.random(3000) < 0.4
     result = gdfast.fit(X, y, loss="logistic", l2=1e-3)
-    value, slope, level = reference.cost(X.tocsr(), y, result.coef, result.intercept, "logistic", 1e-3)
+    value, slope, level = reference.cost(
+        X.tocsr(), y, result.coef, result.intercept, "logistic", 1e-3
+    )
     assert result.converged
     assert ((slope**2).sum() + level**2) / 2e-3 < 1e-8 * value
 
@@ -201,7 +209,13 @@ def hidden_structure(kind, X, y):
 @pytest.mark.parametrize("store", [np.asarray, csr_array])
 @pytest.mark.parametrize(
     "kind",
-    ["category seen once", "twins that differ once", "constant but once", "outlying row", "heavy tails"],
+    [
+        "category seen once",
+        "twins that differ once",
+        "constant but once",
+        "outlying row",
+        "heavy tails",
+    ],
 )
 def test_convergence_survives_what_the_sample_misses(kind, store):
     X, y = problem(n=200_000, d=12)
@@ -247,4 +261,6 @@ def test_converged_means_within_tol(method, tol):
         result = gdfast.fit(X, y, method=method, tol=tol, max_epochs=2000, random_state=0)
     assert result.converged == (not caught)
     assert result.converged or tol < 1e-4
-    assert not result.converged or cost_of(result, X, y) <= (1 + tol) * reference.least_squares(X, y)
+    assert not result.converged or cost_of(result, X, y) <= (1 + tol) * reference.least_squares(
+        X, y
+    )

@@ -21,7 +21,12 @@ def test_derivatives_agree_with_finite_differences(loss, store, fit_intercept):
     X, y = problem(loss)
     if loss == "several":
         loss, y = "squared", np.column_stack([y, y * y])
-    cost = {"l2": 0.1, "l1": 0.05, "sample_weight": np.arange(60) % 3, "fit_intercept": fit_intercept}
+    cost = {
+        "l2": 0.1,
+        "l1": 0.05,
+        "sample_weight": np.arange(60) % 3,
+        "fit_intercept": fit_intercept,
+    }
     objective = gdfast.Objective(store(X), y, loss=loss, **cost)
     theta, along = np.random.default_rng(1).normal(0, 0.5, (2, objective.n_params))
     above, below = (objective.value_and_grad(theta + step * along) for step in (1e-6, -1e-6))
@@ -44,7 +49,9 @@ def test_rows_out_and_step(rows, store):
     X, y = problem()
     weights, theta, out = np.arange(60) + 1.0, np.linspace(-1, 1, 6), np.empty(6)
     objective = gdfast.Objective(store(X), y, l2=0.1, sample_weight=weights)
-    expected = reference.cost(X[rows], y[rows], theta[:-1], theta[-1], l2=0.1, sample_weight=weights[rows])
+    expected = reference.cost(
+        X[rows], y[rows], theta[:-1], theta[-1], l2=0.1, sample_weight=weights[rows]
+    )
     value, gradient = objective.value_and_grad(theta, rows=rows, out=out)
     assert gradient is out
     assert_allclose([value, *out], [expected[0], *np.append(*expected[1:])], atol=1e-13)
@@ -103,7 +110,8 @@ def test_weight_decay_is_decoupled():
 
 
 @pytest.mark.parametrize(
-    "form", [np.asfortranarray, np.float16, lambda a: a.repeat(2, 1)[:, ::2], lambda a: a.astype(">f8")]
+    "form",
+    [np.asfortranarray, np.float16, lambda a: a.repeat(2, 1)[:, ::2], lambda a: a.astype(">f8")],
 )
 def test_any_float_array_is_updated_in_place(form):
     gradient = np.arange(12.0).reshape(3, 4)

@@ -22,7 +22,9 @@ SHOWN = {
 }
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "script", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda path: path.stem
+)
 def test_examples(script, tmp_path):
     environment = {**os.environ, "MPLBACKEND": "Agg"}
     run = subprocess.run(

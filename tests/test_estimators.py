@@ -29,7 +29,9 @@ def threads_in_worker(estimator, X, y):
 
 
 def test_a_parallel_search_shares_the_cores():
-    search = GridSearchCV(GDRegressor(), {"l2": [0.1, 1]}, n_jobs=2, scoring=threads_in_worker, cv=2)
+    search = GridSearchCV(
+        GDRegressor(), {"l2": [0.1, 1]}, n_jobs=2, scoring=threads_in_worker, cv=2
+    )
     threads = search.fit(*problem()).cv_results_["mean_test_score"]
     assert threads.max() <= max(gdfast.build_info()["threads"] // 2, 1)
 
@@ -41,7 +43,9 @@ def test_the_classifier_is_logistic_regression(classes, class_weight):
     y = np.array(list("cab"))[y % classes]
     ours = GDClassifier(l2=0.01, class_weight=class_weight).fit(X, y)
     total = len(y) + 4 * (y == "a").sum() * isinstance(class_weight, dict)
-    peer = LogisticRegression(C=100 / total, class_weight=class_weight, solver="newton-cholesky", tol=1e-12)
+    peer = LogisticRegression(
+        C=100 / total, class_weight=class_weight, solver="newton-cholesky", tol=1e-12
+    )
     peer.fit(X, y)
     assert_allclose(ours.coef_, peer.coef_, atol=1e-7)
     assert_allclose(ours.predict_proba(X), peer.predict_proba(X), atol=1e-7)
@@ -59,7 +63,9 @@ def test_hinge_fits_each_class_against_the_rest():
     assert_array_equal(model.result_.predict(X), model.predict(X))
 
 
-@pytest.mark.parametrize("model", [GDRegressor(), GDClassifier(), GDClassifier(loss="squared_hinge")])
+@pytest.mark.parametrize(
+    "model", [GDRegressor(), GDClassifier(), GDClassifier(loss="squared_hinge")]
+)
 def test_warm_start(model):
     X, y = problem("softmax", 200)
     assert model.set_params(warm_start=True, tol=1e-8).fit(X, y).n_iter_ > 1
@@ -75,7 +81,8 @@ def test_validation_labels_are_encoded_too():
 
 
 @pytest.mark.parametrize(
-    "frame", [lambda X, names: pd.DataFrame(X, columns=names), lambda X, names: pl.DataFrame(X, names)]
+    "frame",
+    [lambda X, names: pd.DataFrame(X, columns=names), lambda X, names: pl.DataFrame(X, names)],
 )
 def test_columns_in_another_order_are_refused(frame):
     X, y = problem(d=3)
@@ -112,7 +119,13 @@ def test_an_awkward_start_to_a_stream(loss, method):
     one_class = np.flatnonzero(y[:300] == y[0])
     chunks = [[0], one_class, *np.array_split(np.arange(20_000), 200)]
     if loss in ("logistic", "softmax", "hinge", "squared_hinge"):
-        model = streamed(GDClassifier(loss=loss, l2=0, method=method, random_state=0), X, y, chunks, classes=np.unique(y))
+        model = streamed(
+            GDClassifier(loss=loss, l2=0, method=method, random_state=0),
+            X,
+            y,
+            chunks,
+            classes=np.unique(y),
+        )
     else:
         model = streamed(GDRegressor(loss=loss, method=method, random_state=0), X, y, chunks)
     lowest, constant = (gdfast.fit(Z, y, loss=loss).loss for Z in (X, 0 * X))
@@ -122,7 +135,10 @@ def test_an_awkward_start_to_a_stream(loss, method):
 def test_a_stream_with_textbook_settings_is_one_epoch():
     X, y = problem()
     run = {"method": "stochastic", "scale": False, "shuffle": False, "average": True}
-    run |= {"learning_rate": gdfast.schedules.InverseScaling(0.05), "optimizer": gdfast.optimizers.Adam()}
+    run |= {
+        "learning_rate": gdfast.schedules.InverseScaling(0.05),
+        "optimizer": gdfast.optimizers.Adam(),
+    }
     model = streamed(GDRegressor(**run), X, y, np.array_split(np.arange(60), 7))
     assert_allclose(model.coef_, gdfast.fit(X, y, max_epochs=1, tol=None, **run).coef, atol=1e-12)
 
@@ -138,7 +154,11 @@ def test_a_refused_chunk_changes_nothing():
     X, y = problem("logistic")
     model = GDClassifier(random_state=0).partial_fit(X, y, classes=[0, 1])
     before = pickle.dumps(model)
-    for message, chunk in {"NaN": (X * np.nan, y), "label": (X, y + 1), "4 features": (X[:, :4], y)}.items():
+    for message, chunk in {
+        "NaN": (X * np.nan, y),
+        "label": (X, y + 1),
+        "4 features": (X[:, :4], y),
+    }.items():
         with pytest.raises(ValueError, match=message):
             model.partial_fit(*chunk)
     assert pickle.dumps(model) == before

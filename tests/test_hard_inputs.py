@@ -68,7 +68,9 @@ def test_collinear_columns_get_moderate_coefficients(kind, method):
 
 
 @methods
-@pytest.mark.parametrize("kind", ["one row", "four rows", "one column", "constant y", "zeros", "perfect"])
+@pytest.mark.parametrize(
+    "kind", ["one row", "four rows", "one column", "constant y", "zeros", "perfect"]
+)
 def test_tiny_and_degenerate_problems(kind, method):
     X, y = problem(n={"one row": 1, "four rows": 4}.get(kind, 60), d=1 + (kind != "one column"))
     y = {"constant y": 0 * y + 3.3, "zeros": 0 * y, "perfect": X.sum(axis=1) + 1}.get(kind, y)
@@ -130,7 +132,9 @@ def scrambled(X):
     rows, columns = np.nonzero(X[:, ::-1])
     columns = X.shape[1] - 1 - columns
     starts = 2 * np.searchsorted(rows, np.arange(len(X) + 1))
-    return scipy.sparse.csr_matrix(((X[rows, columns] / 2).repeat(2), columns.repeat(2), starts), X.shape)
+    return scipy.sparse.csr_matrix(
+        ((X[rows, columns] / 2).repeat(2), columns.repeat(2), starts), X.shape
+    )
 
 
 def read_only(X):
@@ -167,7 +171,9 @@ FORMS = {
     "polars mixed": lambda X: pl.DataFrame(X).cast({"column_0": pl.Int8, "column_2": pl.Boolean}),
     "csr int": lambda X: scipy.sparse.csr_array(X.astype(int)),
     "csr scrambled": scrambled,
-    **{name: getattr(scipy.sparse, f"{name}_array") for name in ("csc", "coo", "lil", "dok", "bsr")},
+    **{
+        name: getattr(scipy.sparse, f"{name}_array") for name in ("csc", "coo", "lil", "dok", "bsr")
+    },
 }
 
 
@@ -195,7 +201,16 @@ def test_unusual_forms_of_x(form, method):
 @methods
 @pytest.mark.parametrize(
     "form",
-    [read_only, unaligned, list, pd.Series, pl.Series, pd.DataFrame, np.int32, lambda y: y[:, None]],
+    [
+        read_only,
+        unaligned,
+        list,
+        pd.Series,
+        pl.Series,
+        pd.DataFrame,
+        np.int32,
+        lambda y: y[:, None],
+    ],
 )
 def test_unusual_forms_of_y_and_weights(form, method):
     X, y = whole_numbers()

@@ -117,7 +117,9 @@ def test_the_reference_tells_a_sequential_update_apart():
 def test_optimizers_in_fit(optimizer, method):
     X, y = problem()
     result = textbook(X, y, method, optimizer=optimizer, learning_rate=0.01, max_epochs=4, l2=0.1)
-    path = reference.iterates(X, y, 0.01, BATCHES[method], 4, l2=0.1, rule=reference.rule(optimizer))
+    path = reference.iterates(
+        X, y, 0.01, BATCHES[method], 4, l2=0.1, rule=reference.rule(optimizer)
+    )
     assert_allclose(parameters(result), path[-1], atol=1e-12)
 
 
@@ -166,8 +168,12 @@ def test_exp_and_log_hold_their_precision_at_any_score():
     scores = np.concatenate([np.linspace(-700, 700, 281), np.linspace(-3, 3, 301), [-1e4, 1e4]])
     logistic = gdfast.Objective([[1.0]], [0], loss="logistic", fit_intercept=False)
     poisson = gdfast.Objective([[1.0]], [0], loss="poisson", fit_intercept=False)
-    assert_allclose([logistic.value_and_grad([z])[0] for z in scores], np.logaddexp(0, scores), 2e-15)
-    assert_allclose([poisson.value_and_grad([z])[0] for z in scores[:-1]], np.exp(scores[:-1]), 2e-15)
+    assert_allclose(
+        [logistic.value_and_grad([z])[0] for z in scores], np.logaddexp(0, scores), 2e-15
+    )
+    assert_allclose(
+        [poisson.value_and_grad([z])[0] for z in scores[:-1]], np.exp(scores[:-1]), 2e-15
+    )
 
 
 @pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, csr_array])

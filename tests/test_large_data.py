@@ -80,7 +80,9 @@ def test_a_memory_map_is_never_loaded_whole(dtype, order, method, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.4 * on_disk.nbytes
-    assert_allclose(predictions, gdfast.fit(X, y, **run).predict(X), atol=1e-3 if method == "auto" else 1e-9)
+    assert_allclose(
+        predictions, gdfast.fit(X, y, **run).predict(X), atol=1e-3 if method == "auto" else 1e-9
+    )
 
 
 @pytest.mark.parametrize("method", reference.METHODS)
@@ -98,13 +100,17 @@ def test_mixed_chunks_with_weights_give_the_in_memory_iterates(method, monkeypat
 
     run = {"method": method, "shuffle": False, "max_epochs": 4, "tol": None, "l2": 0.01}
     expected = gdfast.fit(X, y, sample_weight=weights, **run)
-    assert_allclose(parameters(gdfast.fit_chunks(make_chunks, **run)), parameters(expected), atol=1e-10)
+    assert_allclose(
+        parameters(gdfast.fit_chunks(make_chunks, **run)), parameters(expected), atol=1e-10
+    )
 
 
 @pytest.mark.parametrize("method", ["stochastic", "minibatch"])
 def test_stochastic_methods_shuffle_across_chunks(method):
     X, y = sorted_by_label("logistic", 20_000)
-    result = gdfast.fit_chunks(in_chunks(X, y), loss="logistic", l2=1e-4, method=method, random_state=0)
+    result = gdfast.fit_chunks(
+        in_chunks(X, y), loss="logistic", l2=1e-4, method=method, random_state=0
+    )
     assert_allclose(result.loss, reference.logistic(X, y, 1e-4), rtol=1e-4)
 
 
@@ -145,7 +151,9 @@ def test_awkward_dask_chunks(kind, method):
     expected = gdfast.fit(X[keep], y[keep], **run)
     assert_allclose(parameters(result), parameters(expected), atol=1e-7)
     assert_array_equal(result.predict(lazy_X).compute(), expected.predict(X[keep]))
-    assert_allclose(result.predict_proba(lazy_X).compute(), expected.predict_proba(X[keep]), atol=1e-7)
+    assert_allclose(
+        result.predict_proba(lazy_X).compute(), expected.predict_proba(X[keep]), atol=1e-7
+    )
     assert np.isnan(lazy_X.shape[0]) == (kind == "unknown sizes")
 
 

@@ -88,7 +88,13 @@ def test_no_false_convergence():
 def test_steps_are_those_of_fit(batch_size, optimizer):
     X, y = problem()
     run = {"optimizer": optimizer, "learning_rate": gdfast.schedules.InverseScaling(0.05)}
-    run |= {"batch_size": batch_size, "random_state": 3, "max_epochs": 4, "tol": None, "record": "step"}
+    run |= {
+        "batch_size": batch_size,
+        "random_state": 3,
+        "max_epochs": 4,
+        "tol": None,
+        "record": "step",
+    }
     fitted = gdfast.fit(X, y, method="minibatch" if batch_size else "batch", scale=False, **run)
     cost = gdfast.Objective(X, y).value_and_grad
     result = gdfast.minimize(cost, np.zeros(6), n_samples=batch_size and 60, **run)
@@ -109,4 +115,6 @@ def test_validation_and_callback():
     assert result.stop_reason == "validation"
     assert_allclose(result.x, 3 * (1 - 0.9**4))
     stopped = gdfast.minimize(rosenbrock, [-1.2, 1], callback=lambda so_far: so_far.loss < 1)
-    assert_array_equal(stopped.history.loss < 1, np.arange(stopped.n_epochs) == stopped.n_epochs - 1)
+    assert_array_equal(
+        stopped.history.loss < 1, np.arange(stopped.n_epochs) == stopped.n_epochs - 1
+    )

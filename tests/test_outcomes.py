@@ -22,7 +22,9 @@ def test_a_rate_just_above_the_stable_limit(epochs, tol):
     ones = np.column_stack([X, np.ones(60)])
     rate = 2.04 / np.linalg.eigvalsh(ones.T @ ones / 60).max()
     with pytest.raises(gdfast.DivergenceError) as caught:
-        gdfast.fit(X, y, method="batch", learning_rate=rate, scale=False, max_epochs=epochs, tol=tol)
+        gdfast.fit(
+            X, y, method="batch", learning_rate=rate, scale=False, max_epochs=epochs, tol=tol
+        )
     result = pickle.loads(pickle.dumps(caught.value)).result
     assert (result.converged, result.stop_reason) == (False, "diverged")
     assert np.isfinite(result.history.loss).all()
@@ -53,7 +55,9 @@ def test_a_tiny_rate_is_not_convergence(method):
 
 def test_a_rate_too_large_to_settle_is_named():
     with pytest.warns(gdfast.ConvergenceWarning, match="too large for the cost to settle"):
-        gdfast.fit(*problem(), method="stochastic", learning_rate=0.1, max_epochs=50, random_state=0)
+        gdfast.fit(
+            *problem(), method="stochastic", learning_rate=0.1, max_epochs=50, random_state=0
+        )
 
 
 @methods
@@ -63,7 +67,11 @@ def test_the_epoch_limit(method):
         result = gdfast.fit(X, y, loss="logistic", method=method, max_epochs=2, random_state=0)
     assert (result.converged, result.stop_reason, result.n_epochs) == (False, "max_epochs", 2)
     unchecked = gdfast.fit(X, y, loss="logistic", method=method, max_epochs=300, tol=None)
-    assert (unchecked.converged, unchecked.n_epochs, len(unchecked.history.loss)) == (False, 300, 300)
+    assert (unchecked.converged, unchecked.n_epochs, len(unchecked.history.loss)) == (
+        False,
+        300,
+        300,
+    )
 
 
 @pytest.mark.parametrize(("loss", "label"), [("logistic", 1), ("softmax", 0), ("poisson", 0)])

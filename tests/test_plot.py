@@ -14,7 +14,9 @@ X, y = problem(d=1)
 def runs():
     with pytest.raises(gdfast.DivergenceError) as caught:
         gdfast.fit(X, y, method="batch", learning_rate=30.0, record="epoch")
-    slow = gdfast.fit(X, y, method="batch", learning_rate=1e-3, max_epochs=5000, tol=None, record="epoch")
+    slow = gdfast.fit(
+        X, y, method="batch", learning_rate=1e-3, max_epochs=5000, tol=None, record="epoch"
+    )
     yield {"slow": slow, "wild": caught.value}
     matplotlib.pyplot.close("all")
 

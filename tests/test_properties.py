@@ -14,7 +14,10 @@ from test_kernels import STORAGE
 import gdfast
 
 seeded = settings(
-    max_examples=int(os.environ.get("GDFAST_CASES", "150")), derandomize=True, deadline=None, database=None
+    max_examples=int(os.environ.get("GDFAST_CASES", "150")),
+    derandomize=True,
+    deadline=None,
+    database=None,
 )
 
 
@@ -44,7 +47,9 @@ def fit(X, y, **cost):
 def test_gradients_on_any_rows(case, data):
     X, stored, y, cost = case
     rows = [0, *data.draw(st.lists(st.integers(0, len(y) - 1), max_size=80))]
-    theta = np.random.default_rng(0).normal(0, 0.4, (reference.outputs(y, cost["loss"]), X.shape[1] + 1))
+    theta = np.random.default_rng(0).normal(
+        0, 0.4, (reference.outputs(y, cost["loss"]), X.shape[1] + 1)
+    )
     value, gradient = gdfast.Objective(stored, y, **cost).value_and_grad(theta, rows)
     if cost["sample_weight"] is not None:
         cost["sample_weight"] = cost["sample_weight"][rows]
@@ -58,7 +63,9 @@ def test_gradients_on_any_rows(case, data):
 def test_textbook_iterates(case, batch_size, average):
     X, stored, y, cost = case
     run = {"scale": False, "shuffle": False, "tol": None, "max_epochs": 2, "average": average}
-    result = gdfast.fit(stored, y, method="minibatch", batch_size=batch_size, learning_rate=0.002, **run, **cost)
+    result = gdfast.fit(
+        stored, y, method="minibatch", batch_size=batch_size, learning_rate=0.002, **run, **cost
+    )
     path = reference.iterates(X, y, 0.002, batch_size, 2, **cost)
     assert_allclose(parameters(result), path.mean(axis=0) if average else path[-1], atol=1e-11)
 
@@ -70,24 +77,33 @@ def test_the_default_meets_the_optimality_conditions(case, l1):
     if result := fit(stored, y, l1=l1, **cost):
         _, slope, level = reference.cost(X, y, result.coef, result.intercept, **cost)
         coef = np.atleast_2d(result.coef)
-        assert_allclose(np.where(coef, slope + l1 * np.sign(coef), slope - slope.clip(-l1, l1)), 0, atol=1e-6)
+        assert_allclose(
+            np.where(coef, slope + l1 * np.sign(coef), slope - slope.clip(-l1, l1)), 0, atol=1e-6
+        )
         assert_allclose(level, 0, atol=1e-6)
     else:
-        assert len(np.unique(y if cost["sample_weight"] is None else y[cost["sample_weight"] > 0])) == 1
+        assert (
+            len(np.unique(y if cost["sample_weight"] is None else y[cost["sample_weight"] > 0]))
+            == 1
+        )
 
 
 @seeded
 @given(cases(), st.integers(-12, 12))
 def test_units_row_order_repeats_and_storage_leave_the_minimum_alone(case, exponent):
     X, stored, y, cost = case
-    counts = np.ones(len(y), int) if cost["sample_weight"] is None else cost["sample_weight"].astype(int)
+    counts = (
+        np.ones(len(y), int) if cost["sample_weight"] is None else cost["sample_weight"].astype(int)
+    )
     rows = np.random.default_rng(0).permutation(np.arange(len(y)).repeat(counts))
     unit = 10.0**exponent
     one = fit(stored, y, **cost)
     other = fit(X[rows] * unit, y[rows], loss=cost["loss"], l2=cost["l2"] * unit**2)
     assert (one is None) == (other is None)
     if one:
-        assert_allclose(one.loss, other.loss, rtol=1e-8 if cost["loss"] in SMOOTH else 2e-5, atol=1e-13)
+        assert_allclose(
+            one.loss, other.loss, rtol=1e-8 if cost["loss"] in SMOOTH else 2e-5, atol=1e-13
+        )
 
 
 @seeded

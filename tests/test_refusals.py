@@ -100,7 +100,12 @@ BAD_SETTINGS = {
     "tol must be in": {"tol": -1},
     "max_epochs must be at least 1": {"max_epochs": 0},
     "record must be one of": {"record": True},
-    "record='step' would take": {"method": "stochastic", "record": "step", "tol": None, "max_epochs": 10**9},
+    "record='step' would take": {
+        "method": "stochastic",
+        "record": "step",
+        "tol": None,
+        "max_epochs": 10**9,
+    },
     "callback must be a function": {"callback": 3},
     "random_state must be": {"method": "stochastic", "random_state": "seed"},
     "init must be a Result": {"init": np.zeros(4)},

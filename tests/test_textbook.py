@@ -43,11 +43,15 @@ def test_raw_tables_with_nothing_tuned(method):
     assert max(gaps) < 1
 
 
-@pytest.mark.parametrize(("method", "batch_size"), [("batch", 60), ("stochastic", 1), ("minibatch", 32)])
+@pytest.mark.parametrize(
+    ("method", "batch_size"), [("batch", 60), ("stochastic", 1), ("minibatch", 32)]
+)
 def test_scaling_is_descent_on_standardised_columns(method, batch_size):
     X, y = problem()
     X = X * [1e-6, 1, 1e9, 3, 0.1] + [0, 1e5, 0, -2, 1]
-    result = gdfast.fit(X, y, method=method, learning_rate=0.02, shuffle=False, tol=None, max_epochs=3)
+    result = gdfast.fit(
+        X, y, method=method, learning_rate=0.02, shuffle=False, tol=None, max_epochs=3
+    )
     Z, scale = reference.standardised(X)
     theta = reference.iterates(Z, y, 0.02, batch_size, 3)[-1, 0]
     assert_allclose(result.coef * scale, theta[:-1], atol=1e-9)
@@ -126,7 +130,9 @@ def test_a_large_run_is_the_same_on_any_thread_count(method):
 
 def test_each_epoch_visits_every_row_once_in_a_fresh_order():
     run = {"learning_rate": 0.5, "scale": False, "fit_intercept": False, "tol": None}
-    result = gdfast.fit(np.eye(30), np.ones(30), method="stochastic", max_epochs=2, record="step", **run)
+    result = gdfast.fit(
+        np.eye(30), np.ones(30), method="stochastic", max_epochs=2, record="step", **run
+    )
     moves = np.diff(np.vstack([result.history.start, result.history.params]), axis=0)
     first, second = moves.argmax(axis=1).reshape(2, 30)
     assert sorted(first) == sorted(second) == list(range(30))

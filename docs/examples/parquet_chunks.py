@@ -14,7 +14,9 @@ with tempfile.TemporaryDirectory() as folder:
     for part in range(4):
         area, year = rng.uniform(30, 300, 50_000), rng.integers(1900, 2025, 50_000)
         price = 3000 * area + 500 * (year - 1900) + rng.normal(0, 20_000, 50_000)
-        pq.write_table(pa.table({"area": area, "year": year, "price": price}), f"{folder}/{part}.pq")
+        pq.write_table(
+            pa.table({"area": area, "year": year, "price": price}), f"{folder}/{part}.pq"
+        )
 
     def make_chunks():
         for path in sorted(Path(folder).glob("*.pq")):

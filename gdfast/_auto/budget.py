@@ -29,7 +29,9 @@ class Budget:
         # Few rows are better served by their n x n matrix. That knows nothing of L1.
         self.by_rows = d > max(2 * n, 256) and not cost.l1 and n * length <= 4 * MOST_SAMPLE_ENTRIES
         if self.by_rows:
-            self.matrix_work = n * n * length * (3 if source.sparse else 1 / 20) + matrices * n**3 / 25
+            self.matrix_work = (
+                n * n * length * (3 if source.sparse else 1 / 20) + matrices * n**3 / 25
+            )
         side = n if self.by_rows else d
         self.has_matrix = side <= WIDEST_MATRIX and matrices * side * side <= 4 * WIDEST_MATRIX**2
         self.matrix_passes = self.matrix_work / self.pass_work

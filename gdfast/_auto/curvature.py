@@ -110,8 +110,10 @@ class Curvature:
             seen = moments.nonzero * (self.budget.sample_size / moments.rows)
             if ((seen < RARE) & self.columns.free[:-1]).any():
                 return True
-        if (weights := model.weights[0]) is None or 0 < self.draws and self.passes == self.drawn_at:
+        weights, just_drawn = model.weights[0], self.draws > 0 and self.passes == self.drawn_at
+        if weights is None or just_drawn:
             return False
+        # The curvature may rest on only a few of the sampled rows.
         few = min(0.2 * len(weights), 20 * self.cost.d)
         return bool(weights.sum() ** 2 <= few * np.einsum("i,i->", weights, weights))
 
@@ -121,7 +123,9 @@ class Curvature:
         probes, level = self.model.probes(sampling.PROBES, self.draws), self.model.level
         self.model = self.sample = None  # so that two samples are never held at once
         # A sample that failed on the way was too small for this data, besides being stale.
-        self.sample_size = self.budget.grown(self.sample_size) if self.passes > 1 else self.sample_size
+        self.sample_size = (
+            self.budget.grown(self.sample_size) if self.passes > 1 else self.sample_size
+        )
         if self.sample_size == self.cost.source.n:
             self.sample = sampling.draw_evenly(self.cost.source, self.sample_size)
         else:
@@ -160,7 +164,7 @@ class Curvature:
         return True
 
     def _redraw_interval(self) -> float:
-        return (2 if self.is_constant else 4) * 2**self.draws + self.budget.matrix_passes
+        return (2 if self.is_constant else 4) * 2.0**self.draws + self.budget.matrix_passes
 
     def drift(self, theta: Array, now: Array | None = None) -> float:
         """The most that any sampled row's curvature has fallen since the model was built."""

@@ -39,7 +39,9 @@ class LinearGuide(Guide):
     def rounding(self, point: Point) -> tuple[float, float]:
         cost, curvature = self.cost, self.curvature
         sizes = self.columns.size
-        if isinstance(curvature.model, Full) and not (curvature.is_constant or curvature.is_clipped):
+        if isinstance(curvature.model, Full) and not (
+            curvature.is_constant or curvature.is_clipped
+        ):
             sizes = curvature.model.column_sizes()
         score_size = float(np.einsum("cj,j->", np.abs(point.x), sizes))
         error = 2 * EPSILON * (score_size + self.target_size)

@@ -55,7 +55,10 @@ class Memory:
             places = np.flatnonzero(free)
             pairs = np.array([pairs[place].take(places, axis=1) for place in order])
             products = np.einsum("ij,ij->i", pairs[:, 0], pairs[:, 1])
-            order, curvatures = np.flatnonzero(products > 0).tolist(), products[products > 0].tolist()
+            order, curvatures = (
+                np.flatnonzero(products > 0).tolist(),
+                products[products > 0].tolist(),
+            )
         if not order:
             return solve(gradient)
 

@@ -96,7 +96,9 @@ class Full(Preconditioner):
             matrix = whole[np.ix_(free, free)] - np.outer(mean, whole[-1, free])
             least = 1e-14 * whole.diagonal()[free] + TINY * self.level * self.columns.square[free]
             matrix.flat[:: len(free) + 1] = np.maximum(matrix.diagonal(), 0.0) + least
-            target[output, free] = minimise_model(matrix, slope[free] - mean * slope[-1], x[free], l1)
+            target[output, free] = minimise_model(
+                matrix, slope[free] - mean * slope[-1], x[free], l1
+            )
             target[output, -1] -= slope[-1] / level + mean @ (target[output, free] - x[free])
         return target
 
@@ -113,7 +115,8 @@ class Full(Preconditioner):
 
         def back(values: Array) -> Array:
             sums: Array = block.combine(root * values[: block.n])[:, free].T
-            return sums + penalty * values[block.n :]
+            sums += penalty * values[block.n :]
+            return sums
 
         level = self.matrices[which][-1, -1] or 1.0
         scale = np.sqrt(level * self.columns.square[free] + ridge)
@@ -123,7 +126,9 @@ class Full(Preconditioner):
 class Wide(Preconditioner):
     """For fewer rows than columns: the same matrix, inverted through the rows (Woodbury)."""
 
-    def __init__(self, cost: Cost, columns: Columns, block: Block, curvatures: Array | None) -> None:
+    def __init__(
+        self, cost: Cost, columns: Columns, block: Block, curvatures: Array | None
+    ) -> None:
         if curvatures is None:
             curvatures = (np.ones(block.n) if block.weights is None else block.weights)[:, None]
         self.block, self.roots = block, np.sqrt(curvatures.T / cost.source.targets.weight)
@@ -134,7 +139,8 @@ class Wide(Preconditioner):
         self.overweight = 2 * max(float(least[:-1].max()) / cost.l2, 1.0) if cost.l2 else np.inf
         products = block.row_products(self.inverse)
         self.factors = [
-            Cholesky(products * root * root[:, None] + np.eye(block.n), 1e-16) for root in self.roots
+            Cholesky(products * root * root[:, None] + np.eye(block.n), 1e-16)
+            for root in self.roots
         ]
 
     def solve(self, gradient: Array, free: Array | None = None) -> Array:

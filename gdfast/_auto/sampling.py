@@ -41,7 +41,13 @@ def draw_evenly(source: Source, size: int) -> Sample:
 
 
 def _by_leverage(
-    share: float, probes: Array, code: LossCode | None, level: float, theta: Array, draw: int, block: Block
+    share: float,
+    probes: Array,
+    code: LossCode | None,
+    level: float,
+    theta: Array,
+    draw: int,
+    block: Block,
 ) -> list[Block]:
     scores = block.scores(probes)
     chance = np.einsum("ij,ij->i", scores, scores)
@@ -61,7 +67,13 @@ def _by_leverage(
 
 
 def draw_by_leverage(
-    source: Source, size: int, probes: Array, code: LossCode | None, level: float, theta: Array, draw: int
+    source: Source,
+    size: int,
+    probes: Array,
+    code: LossCode | None,
+    level: float,
+    theta: Array,
+    draw: int,
 ) -> Sample:
     """Rows in proportion to their part in the curvature, so rare and outlying ones are all in.
 

@@ -13,7 +13,6 @@ from gdfast._auto.descent import DEFAULT_TOL, descend
 from gdfast._auto.guide import LinearGuide
 from gdfast._auto.sampling import Sample
 from gdfast._cost import Cost, moved
-from gdfast._data.moments import FAR
 from gdfast._data.sources import InMemory
 from gdfast._run import CONVERGED, Epoch, Solver
 from gdfast._types import EPSILON, Array
@@ -43,7 +42,7 @@ class AutoSolver:
                 moments = None
         if moments is None or not moments.variance.all():
             moments = source.moments()
-        self.origin = moments.origin(FAR) if cost.fit_intercept else None
+        self.origin = moments.origin() if cost.fit_intercept else None
         if self.sample is not None:
             self.sample = self.sample._replace(block=self.sample.block.shifted(self.origin))
         self.caller_cost, self.cost = cost, cost.shifted(self.origin)

@@ -15,7 +15,7 @@ from gdfast._data.arrays import (
     require_finite,
     require_table,
 )
-from gdfast._data.moments import FAR, Moments
+from gdfast._data.moments import Moments
 from gdfast._data.targets import TargetKind, as_targets, as_weights
 from gdfast._types import Array, Matrix
 
@@ -145,28 +145,23 @@ class Block:
             first = int(self.weights.argmax())
         # Sums about a value from the data lose no digits, and are exactly 0 for a constant.
         pivot = np.zeros(self.d) if self.sparse else self.X[first].astype(np.float64)
-        nonzero, offset, variance = self._sums_about(pivot, weight)
-        if self.sparse:
-            distant = (nonzero == rows) & (offset * offset > FAR * FAR * variance)
-            if distant.any():
-                pivot = np.where(distant, self.X[[first]].toarray()[0], pivot)
-                _, offset, variance = self.shifted(pivot)._sums_about(pivot, weight)
-        return Moments(rows, weight, nonzero, pivot + offset, variance)
+        moments = Moments(rows, weight, self._columns_about(pivot, weight))
+        if self.sparse and (distant := moments.distant()).any():
+            pivot = np.where(distant, self.X[[first]].toarray()[0], pivot)
+            moments.columns[1:] = self.shifted(pivot)._columns_about(pivot, weight)[1:]
+        return moments
 
-    def _sums_about(self, pivot: Array, weight: float) -> tuple[Array, Array, Array]:
-        sums = np.empty((3, self.d))
-        kernels.sum_moments(self.rows, pivot, sums, self.threads)
-        sums[1:] /= weight or 1.0
-        nonzero, offset, square = sums
-        if not 1e-290 < square.min() <= square.max() < 1e290:
-            extreme = ~(square < 1e290) | ((square <= 1e-290) & (offset != 0))
-            if extreme.any():
-                self.require_finite()
-                raise ValueError(
-                    f"X has values too large or too small to square in column "
-                    f"{int(extreme.argmax())}; rescale it to between 1e-140 and 1e140"
-                )
-        return nonzero, offset, np.maximum(square - offset * offset, square * 1e-15)
+    def _columns_about(self, pivot: Array, weight: float) -> Array:
+        columns = np.empty((3, self.d))
+        if (
+            extreme := kernels.column_moments(self.rows, pivot, weight, columns, self.threads)
+        ) >= 0:
+            self.require_finite()
+            raise ValueError(
+                f"X has values too large or too small to square in column {extreme}; rescale it "
+                "to between 1e-140 and 1e140"
+            )
+        return columns
 
     def require_finite(self) -> None:
         """Slow, so called only once a sum has come out non-finite, to say where."""

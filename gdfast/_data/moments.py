@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gdfast._core import kernels
 from gdfast._types import Array
 
 # A mean this many standard deviations from zero costs enough digits to be worth removing.
@@ -14,34 +15,44 @@ FAR = 64.0
 class Moments:
     rows: int  # of weight above zero
     weight: float
-    nonzero: Array
-    mean: Array
-    variance: Array  # exactly 0 for a constant column, and only for one
+    columns: Array  # the three rows below
+
+    @property
+    def nonzero(self) -> Array:
+        return self.columns[0, :]
+
+    @property
+    def mean(self) -> Array:
+        return self.columns[1, :]
+
+    @property
+    def variance(self) -> Array:
+        """Exactly 0 for a constant column, and only for one."""
+        return self.columns[2, :]
 
     def __add__(self, other: "Moments") -> "Moments":
         if self.weight == 0 or other.weight == 0:
             return other if self.weight == 0 else self
-        weight = self.weight + other.weight
-        mine, theirs = self.weight / weight, other.weight / weight
-        gap = other.mean - self.mean
-        return Moments(
-            self.rows + other.rows,
-            weight,
-            self.nonzero + other.nonzero,
-            self.mean + theirs * gap,
-            mine * self.variance + theirs * other.variance + (mine * theirs) * gap * gap,
-        )
+        # The lighter one's share is the one that must not be lost to rounding.
+        heavy, light = (self, other) if self.weight >= other.weight else (other, self)
+        weight, columns = self.weight + other.weight, np.empty(self.columns.shape)
+        kernels.merge_moments(heavy.columns, light.columns, light.weight / weight, columns)
+        return Moments(self.rows + other.rows, weight, columns)
 
-    def origin(self, far: float = FAR) -> Array | None:
+    def distant(self) -> Array:
+        """The columns that lie far from zero in every row."""
+        mean = self.mean
+        distant: Array = (mean * mean > FAR * FAR * self.variance) & (self.nonzero == self.rows)
+        return distant
+
+    def origin(self) -> Array | None:
         """What to subtract from each column as it is read, or None where nothing needs it.
 
         Only columns without zeros qualify, so that sparse rows stay sparse.
         """
-        distant = self.mean * self.mean > (far * far) * self.variance
-        if not distant.any():
+        if not np.count_nonzero(distant := self.distant()):
             return None
-        distant &= (self.nonzero == self.rows) & (self.variance > 0)
-        if not distant.any():
+        if not (distant := distant & (self.variance > 0)).any():
             return None
         # A round number, so that subtracting it is exact for most data.
         unit = np.ldexp(1.0, np.frexp(np.sqrt(self.variance))[1] - 2)

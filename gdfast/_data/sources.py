@@ -80,7 +80,9 @@ class Source(ABC):
         if survey is None:
             raise ValueError("X has no rows: 0 sample(s) while a minimum of 1 is required")
         if not 0 < survey.targets.weight < np.inf:
-            raise ValueError("sample_weight must have a finite sum above zero; weights are all zero")
+            raise ValueError(
+                "sample_weight must have a finite sum above zero; weights are all zero"
+            )
         self.targets, self._moments, self.names = survey.targets, survey.moments, survey.names
         self.n, self.d = survey.targets.n, survey.d
         self.stored, self.sparse = survey.stored, survey.sparse
@@ -146,7 +148,8 @@ class Streamed(Source):
 
     def total(self, function: Callable[[Block], Sum]) -> Sum:
         sums = (function(block.shifted(self.origin)) for block in self.blocks())
-        return reduce(add, sums, None)  # type: ignore[return-value]
+        total: Sum = reduce(add, sums, None)
+        return total
 
 
 class Mapped(Streamed):

@@ -60,7 +60,7 @@ def _checked(X: Any, shape: tuple[int, int], threads: int) -> Any:
         raise ValueError("X is malformed: indptr must rise from 0 to the number of stored entries")
     stored = int(starts[-1])
     short = X.indices.dtype == np.int32 and max(stored, *shape) < 2**31
-    columns = np.require(X.indices[:stored], np.int32 if short else np.int64, "CA")
+    columns = np.require(X.indices[:stored], np.int32 if short else np.int64, ["C", "A"])
     checked = from_parts(
         np.ascontiguousarray(as_floats("X", X.data[:stored])), columns, starts, shape
     )

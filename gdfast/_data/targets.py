@@ -58,9 +58,11 @@ class Targets:
         return self.sums / self.weight
 
     def __add__(self, other: "Targets") -> "Targets":
-        sums = np.zeros(max(len(self.sums), len(other.sums)))
-        sums[: len(self.sums)] = self.sums
-        sums[: len(other.sums)] += other.sums
+        if len(self.sums) == len(other.sums):
+            sums = self.sums + other.sums
+        else:  # some blocks lack the last classes
+            shorter, longer = sorted((self.sums, other.sums), key=len)
+            sums = longer + np.pad(shorter, (0, len(longer) - len(shorter)))
         return Targets(
             self.n + other.n,
             self.weight + other.weight,
@@ -73,7 +75,7 @@ class Targets:
 
 def summarise(y: Array, weights: Array | None, kind: TargetKind, first_row: int = 0) -> Targets:
     """Also checks that every target is one that a loss of this kind takes."""
-    n, low, high = len(y), float(y.min()), float(y.max())
+    n, low, high = len(y), y.item(y.argmin()), y.item(y.argmax())
     if not -np.inf < low <= high < np.inf:
         require_finite("y", y if y.shape[1] > 1 else y[:, 0], first_row)
     if kind == "binary":

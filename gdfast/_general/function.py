@@ -29,7 +29,9 @@ class Function:
         if start.size == 0:
             raise ValueError("x0 is empty")
         self.shape, self.start = start.shape, start.flatten()
-        self.dtype = np.dtype(np.float32 if getattr(x0, "dtype", None) == np.float32 else np.float64)
+        self.dtype = np.dtype(
+            np.float32 if getattr(x0, "dtype", None) == np.float32 else np.float64
+        )
         self.epsilon = EPSILON  # of the coarsest numbers that the cost has been seen to use
         self.saw_nan = False
 

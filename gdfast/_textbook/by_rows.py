@@ -98,7 +98,9 @@ def epochs(tuning: Tuning, walker: Walker, pace: Pace, supervisor: Supervisor) -
             if averages_recent:
                 walker.restart_average()
             stretches = source.stretches(batch_size, size, plan.rng)
-            steps = walk_epoch(walker, stretches, cost.code, batch_size, weight_scale, pace, damping)
+            steps = walk_epoch(
+                walker, stretches, cost.code, batch_size, weight_scale, pace, damping
+            )
             share = RECENCY / (number + RECENCY) if averages_recent else 1.0
             theta = walker.reported() if share == 1 else theta + share * (walker.reported() - theta)
             is_last = number + 1 == supervisor.max_epochs

@@ -18,10 +18,10 @@ POWER_STEPS = 6
 SAMPLE_ROWS = 256
 
 
-def top_curvature(cost: Cost, scaling: Scaling, batch_size: int) -> float:
+def top_curvature(cost: Cost, scaling: Scaling, batch_size: float) -> float:
     """The largest eigenvalue of the scaled rows' second moments, from a sample."""
     size = max(min(4 * batch_size, cost.source.n // 50), SAMPLE_ROWS)
-    block = sampling.draw_evenly(cost.source, min(size, 16 * SAMPLE_ROWS)).block
+    block = sampling.draw_evenly(cost.source, int(min(size, 16 * SAMPLE_ROWS))).block
     centre = np.append(np.zeros(cost.d) if scaling.centre is None else scaling.centre, 0.0)
     root, code = np.sqrt(scaling.metric), Squared().code()
     vector, top = 1 + np.cos(np.arange(cost.d + 1.0) ** 2), 0.0
@@ -35,9 +35,11 @@ def top_curvature(cost: Cost, scaling: Scaling, batch_size: int) -> float:
     return min(max(1.1 * top, scaling.mean_norm / (cost.d + 1)), scaling.mean_norm)
 
 
-def safe_rate(top: float, noise: float, curvature: float, l2: float) -> float:
-    """`noise` is a row's mean squared length over the batch size; `l2` is in scaled units."""
-    return 1 / (curvature * (top + HEADROOM * noise) + l2 or 1.0)
+def safe_rate(cost: Cost, scaling: Scaling, curvature: float, batch_size: float) -> float:
+    """For plain descent. A batch size of infinity is the full batch, which has no noise."""
+    top = top_curvature(cost, scaling, batch_size) if batch_size > 1 else 0.0
+    l2 = cost.l2 and cost.l2 * float(scaling.metric[:-1].max())
+    return 1 / (curvature * (top + HEADROOM * scaling.mean_norm / batch_size) + l2 or 1.0)
 
 
 def rate_for(optimizer: Optimizer, plain_rate: float, parameter_size: float) -> float:
@@ -73,7 +75,7 @@ class Damping:
         if block is not self.seen:
             stiffness = self.stiffness(block)
             # Rates only fall from their first value, so no other row will ever need damping.
-            self.rows = np.flatnonzero(stiffness > 1 / reach)
+            self.rows = (stiffness > 1 / reach).nonzero()[0]
             self.seen, self.stiff, self.reach = block, stiffness[self.rows], math.nan
         if reach != self.reach:
             self.reach, self.damped = reach, block

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gdfast._core import kernels
 from gdfast._data.block import Block
 from gdfast._data.moments import Moments
 from gdfast._types import Array
@@ -45,33 +46,14 @@ def standardised(
     """Unit variance, after adding `penalty` (l2 over the loss's curvature) to each variance.
 
     Columns that are mostly zero are treated so that a sparse step need not visit them: they are
-    not centred, and their non-zero entries are scaled to about 1, by a power of two.
+    not centred, and their non-zero entries are scaled to about 1, by a power of two, so that
+    few groups of them share a metric.
     """
-    mean, spread = moments.mean, moments.variance
-    centre = None
-    if fit_intercept:
-        centre, live = mean if origin is None else mean - origin, spread > 0
-    else:
-        spread = spread + mean * mean
-        live = spread > 0
-    size = spread + penalty
-    if (rare := 2 * moments.nonzero < moments.rows).any():
-        if centre is not None:
-            centre, spread = np.where(rare, 0.0, centre), np.where(rare, spread + mean**2, spread)
-        typical = spread * moments.rows / np.maximum(moments.nonzero, 1.0) + penalty
-        size = np.where(rare, _power_of_four(RARE_SHARE * typical), size)
-    metric = np.zeros(len(mean) + 1)
-    np.divide(1.0, size, out=metric[:-1], where=live)
-    metric[-1] = fit_intercept
-    if centre is not None and not centre.any():
-        centre = None
-    return Scaling(centre, metric, float(np.einsum("j,j->", metric[:-1], spread)) + fit_intercept)
-
-
-# Odd, so that no tidy value falls on a boundary, where rounding could put it on either side.
-RARE_SHARE = 0.707
-
-
-def _power_of_four(values: Array) -> Array:
-    powers: Array = np.ldexp(1.0, np.frexp(values)[1] & ~1)
-    return powers
+    d = moments.columns.shape[1]
+    centre, metric = np.empty(d), np.empty(d + 1)
+    mean_norm, is_centred = kernels.standardise(
+        moments.columns, moments.rows, fit_intercept, penalty, centre, metric
+    )
+    if origin is not None:
+        centre -= origin
+    return Scaling(centre if is_centred else None, metric, mean_norm)

@@ -62,7 +62,7 @@ def _first_walker(tuning: Tuning, init: Array | None) -> Walker:
 
 def _referee(tuning: Tuning, tol: float) -> Referee:
     def probe(theta: Array) -> Solver:
-        init = theta if tuning.origin is None else moved(theta, -tuning.origin)
+        init = moved(theta, tuning.origin, -1.0)
         return AutoSolver(tuning.caller_cost).solve(init, max(tol / 10, 1e-15))
 
     return Referee(probe, tol, tuning.floor())

@@ -1,7 +1,7 @@
 """Descent on rows that are seen once, a chunk at a time, with nothing known in advance."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ ROWS_AT_FULL_RATE = 300  # for each unit of a scaled row's mean squared length
 RECENCY = 3  # row t counts as t^(RECENCY - 1) in the automatic average
 
 
-@dataclass(slots=True)
+@dataclass
 class Stream:
     """All that one chunk leaves for the next. Parameters are in the caller's units."""
 
@@ -42,7 +42,7 @@ class Stream:
 
     def stored(self) -> dict[str, Any]:
         """As plain arrays and numbers."""
-        return {**asdict(replace(self, rng=None)), "rng": self.rng.bit_generator.state}  # type: ignore[arg-type]
+        return {**asdict(self), "rng": self.rng.bit_generator.state}
 
     @staticmethod
     def restored(state: dict[str, Any]) -> "Stream":
@@ -56,25 +56,8 @@ class Stream:
 
 def advanced(old: Stream, cost: Cost, plan: Plan) -> Stream:
     """The stream after one epoch over the chunk behind `cost`. On an error, `old` is intact."""
-    source, new = cost.source, replace(old)
-    new.moments = source.moments() if old.moments is None else old.moments + source.moments()
-    new.targets = targets = source.targets if old.targets is None else old.targets + source.targets
-    new.rows += source.n
-    constant = cost.zeros()
-    if cost.fit_intercept and cost.loss.targets not in ("binary", "classes"):
-        constant[:, -1] = cost.loss.constant(targets)
-    typical = 0.0
-    if old.targets is None or cost.loss.targets == "real" or source.targets.high > old.targets.high:
-        typical = cost.value(constant)
-        new.baseline = max(old.baseline, abs(typical), abs(cost.value(cost.zeros())))
-    curvature = cost.loss.curvature(targets, typical)
-
-    frame = scaling.unscaled(cost.d, cost.fit_intercept, new.moments)
-    if plan.scale:
-        frame = scaling.standardised(new.moments, None, cost.fit_intercept, cost.l2 / curvature)
-        _shrink_rescaled(old, new, frame.metric)
-    if old.rows == 0 and plan.schedule is None and not old.theta.any():
-        new.theta = new.reported = constant
+    source, new = cost.source, Stream(**vars(old))
+    curvature, frame = _take_stock(old, new, cost, plan)
     walker = Walker(new.theta, frame, plan.optimizer, cost.l2, cost.l1)
     walker.steps, batch_size = old.steps, min(plan.batch_size or source.n, source.n)
     if old.optimizer_moments is not None and old.optimizer_moments.shape == walker.moments.shape:
@@ -83,21 +66,11 @@ def advanced(old: Stream, cost: Cost, plan: Plan) -> Stream:
     if plan.average or is_recent:
         walker.restart_average()
 
-    def plain_rate() -> float:
-        top = rates.top_curvature(cost, frame, batch_size) if batch_size > 1 else 0.0
-        l2 = cost.l2 and cost.l2 * float(frame.metric[:-1].max())
-        return rates.safe_rate(top, frame.mean_norm / batch_size, curvature, l2)
-
-    weight_scale, damping = targets.n / targets.weight, None
+    assert new.targets is not None
+    weight_scale, damping = new.targets.n / new.targets.weight, None
     if plan.schedule is None:
-        rate, size = plain_rate(), 1.0
-        if cost.loss.targets in ("real", "reals"):
-            size = (targets.high - targets.low) / 6
-        size /= math.sqrt(frame.mean_norm or 1.0)
-        pace: Pace = AutomaticPace(rates.rate_for(plan.optimizer, rate, size), 1, 1)
-        # Without an average, only a lower rate can take out the noise.
-        full = ROWS_AT_FULL_RATE * frame.mean_norm * batch_size / (15 if walker.total is None else 1)
-        pace.factor = old.ceiling / math.sqrt(1 + new.rows / (full or 1.0))
+        rate = rates.safe_rate(cost, frame, curvature, batch_size)
+        pace = _automatic_pace(new, cost, plan, walker, rate, batch_size)
         reach = rate * weight_scale / batch_size
         damping = partial(by_rows.damped, rates.Damping(cost.loss, frame, curvature), pace, reach)
     else:
@@ -112,25 +85,71 @@ def advanced(old: Stream, cost: Cost, plan: Plan) -> Stream:
         share = 1 - (old.rows / new.rows) ** RECENCY if is_recent else 1 - old.steps / walker.steps
     reported = new.reported + share * (walker.reported() - new.reported)
     new.loss, new.steps = cost.value(reported), walker.steps
-    if has_diverged(new.loss, new.baseline, is_last=False, is_monotone=False) and has_diverged(
-        new.loss, abs(before := cost.value(new.reported)), is_last=False, is_monotone=False
-    ):
+    # A chunk unlike the earlier ones can cost a lot before any step is taken on it.
+    if _blew_up(new.loss, new.baseline) and _blew_up(new.loss, before := cost.value(new.reported)):
         if plan.schedule is not None:
-            verdict = divergence(new.loss, 1, pace.last_rate, plain_rate() / 4)
+            rate = rates.safe_rate(cost, frame, curvature, batch_size)
+            verdict = divergence(new.loss, 1, pace.last_rate, rate / 4)
             raise DivergenceError(verdict.advice, None, verdict.safe_rate)
         new.loss, new.ceiling = before, old.ceiling / 4
         return new
-    pace.observe(new.loss)
-    if plan.schedule is not None:
+    if pace.plateau is not None:
+        pace.observe(new.loss)
         new.plateau = pace.factor, pace.best, pace.waited
     new.theta, new.reported, new.optimizer_moments = walker.current(), reported, walker.moments
     return new
 
 
+def _blew_up(loss: float, baseline: float) -> bool:
+    return has_diverged(loss, abs(baseline), is_last=False, is_monotone=False)
+
+
+def _take_stock(old: Stream, new: Stream, cost: Cost, plan: Plan) -> tuple[float, scaling.Scaling]:
+    """Add the chunk to the running statistics. Returns the loss's curvature, and the scaling."""
+    source, typical = cost.source, 0.0
+    new.moments = source.moments() if old.moments is None else old.moments + source.moments()
+    new.targets = source.targets if old.targets is None else old.targets + source.targets
+    new.rows += source.n
+    is_wider = old.targets is None or source.targets.high > old.targets.high
+    if is_wider or cost.loss.targets == "real":
+        constant = cost.zeros()
+        # One chunk says little of how common each class is.
+        if cost.fit_intercept and cost.loss.targets not in ("binary", "classes"):
+            constant[:, -1] = cost.loss.constant(new.targets)
+        typical = cost.value(constant)
+        new.baseline = max(old.baseline, abs(typical), abs(cost.value(cost.zeros())))
+        if old.rows == 0 and plan.schedule is None and not old.theta.any():
+            new.theta = new.reported = constant
+    curvature = cost.loss.curvature(new.targets, typical)
+    if not plan.scale:
+        return curvature, scaling.unscaled(cost.d, cost.fit_intercept, new.moments)
+    frame = scaling.standardised(new.moments, None, cost.fit_intercept, cost.l2 / curvature)
+    _shrink_rescaled(old, new, frame.metric)
+    return curvature, frame
+
+
+def _automatic_pace(
+    stream: Stream, cost: Cost, plan: Plan, walker: Walker, rate: float, batch_size: int
+) -> Pace:
+    assert stream.targets is not None
+    mean_norm, size = walker.scaling.mean_norm or 1.0, 1.0
+    if cost.loss.targets in ("real", "reals"):
+        size = (stream.targets.high - stream.targets.low) / 6
+    pace = AutomaticPace(rates.rate_for(plan.optimizer, rate, size / math.sqrt(mean_norm)), 1, 1)
+    # Without an average, only a lower rate can take out the noise.
+    rows = ROWS_AT_FULL_RATE * mean_norm * batch_size / (15 if walker.total is None else 1)
+    pace.factor = stream.ceiling / math.sqrt(1 + stream.rows / rows)
+    return pace
+
+
 def _shrink_rescaled(old: Stream, new: Stream, metric: Array) -> None:
     """A coefficient learnt while its column seemed narrow is far too large once it widens."""
     new.metric = metric
-    if old.metric is None or old.moments is None or not (widened := 8 * metric < old.metric).any():
+    if (
+        old.metric is None
+        or old.moments is None
+        or not np.count_nonzero(widened := 8 * metric < old.metric)
+    ):
         return
     keep = np.sqrt(np.divide(metric, old.metric, out=np.ones(len(metric)), where=widened))
     pivot = np.append(old.moments.mean * (metric[-1] > 0), 0.0)

@@ -42,12 +42,8 @@ class Tuning:
 
     @cached_property
     def plain_rate(self) -> float:
-        cost, size = self.cost, self.batch_size
-        is_noisy = size < cost.source.n
-        top = rates.top_curvature(cost, self.scaling, size) if size > 1 or not is_noisy else 0.0
-        l2 = cost.l2 * float(self.scaling.metric[:-1].max())
-        noise = self.scaling.mean_norm / size if is_noisy else 0.0
-        return rates.safe_rate(top, noise, self.curvature, l2)
+        size = self.batch_size if self.steps_per_epoch > 1 else math.inf
+        return rates.safe_rate(self.cost, self.scaling, self.curvature, size)
 
     def automatic_rate(self) -> float:
         size = 1.0

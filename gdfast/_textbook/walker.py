@@ -18,12 +18,13 @@ class Walker:
         self, theta: Array, scaling: Scaling, optimizer: Optimizer, l2: float, l1: float
     ) -> None:
         self.scaling, self.rule, self.l2, self.l1 = scaling, optimizer.code(), l2, l1
-        self.metric, self.penalised, centre = np.zeros((3, *theta.shape))
+        self.metric, self.penalised = np.empty(theta.shape), np.zeros(theta.shape)
         self.metric[:] = scaling.metric
         self.penalised[:, :-1] = scaling.metric[:-1]
         self.centre: Array | None = None
         if scaling.centre is not None:
-            centre[:, :-1], self.centre = scaling.centre, centre
+            self.centre = np.zeros(theta.shape)
+            self.centre[:, :-1] = scaling.centre
         self.moments = np.zeros((optimizer.n_moments, *theta.shape))
         self.total: Array | None = None
         self.steps = self.averaged_steps = 0
@@ -51,7 +52,7 @@ class Walker:
 
     def uncentred(self, weights: Array) -> Array:
         centre = self.scaling.centre
-        return weights.copy() if centre is None else moved(weights, -centre)
+        return weights.copy() if centre is None else moved(weights, centre, -1.0)
 
     def current(self) -> Array:
         return self.uncentred(self.weights)

@@ -1,0 +1,143 @@
+# The entry points for sums over rows. Each checks what the kernels will trust.
+
+
+cdef int begin(
+    Sweep* sweep, Mode mode, Rows rows, const Py_ssize_t[::1] order, Py_ssize_t k
+) except -1:
+    memset(sweep, 0, sizeof(Sweep))
+    require(k > 0 and rows.table.d > 0, "need at least one output and one column")
+    sweep.mode, sweep.table = mode, rows.table
+    sweep.order = checked_order(&rows.table, order)
+    sweep.layout = layout_for(&rows.table, k)
+    if mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == SPREAD:
+        sweep.size = sweep.layout.size
+    return 0
+
+
+cdef int use_per_row(Sweep* sweep, const double[:, ::1] per_row, Py_ssize_t width) except -1:
+    require(
+        per_row.shape[0] == sweep.order.count and per_row.shape[1] == width,
+        "need one row of values for each row of X",
+    )
+    sweep.per_row = <double*>&per_row[0, 0]
+    return 0
+
+
+def sum_loss(
+    Rows rows not None, tuple loss not None, const double[:, ::1] theta not None,
+    double[:, ::1] gradient, const Py_ssize_t[::1] order, Py_ssize_t threads, cancelled=None,
+):
+    """(summed loss, summed weight), and the summed gradient if there is a place for it."""
+    cdef Sweep sweep
+    cdef Arena arena = Arena()
+    begin(&sweep, VALUE if gradient is None else GRADIENT, rows, order, theta.shape[0])
+    sweep.loss, sweep.params = as_loss(loss), laid_out(arena, &sweep.layout, theta)
+    cdef double* sums = run(&sweep, arena, threads, cancelled)
+    if gradient is not None:
+        export(&sweep.layout, sums, gradient)
+    weighted = sweep.table.weights != NULL
+    return sums[sweep.size], sums[sweep.size + 1] if weighted else <double>sweep.order.count
+
+
+def sum_hessian_product(
+    Rows rows not None, tuple loss not None, const double[:, ::1] theta not None,
+    const double[:, ::1] direction not None, double[:, ::1] out not None, Py_ssize_t threads,
+):
+    cdef Sweep sweep
+    cdef Arena arena = Arena()
+    begin(&sweep, HESSIAN_PRODUCT, rows, None, theta.shape[0])
+    sweep.loss, sweep.params = as_loss(loss), laid_out(arena, &sweep.layout, theta)
+    sweep.direction = laid_out(arena, &sweep.layout, direction)
+    export(&sweep.layout, run(&sweep, arena, threads), out)
+
+
+def score_rows(
+    Rows rows not None, tuple loss, const double[:, ::1] theta not None,
+    double[:, ::1] out not None, bint squared, Py_ssize_t threads,
+):
+    """Each row's scores or, given a loss, its weighted curvatures at those scores."""
+    cdef Sweep sweep
+    cdef Arena arena = Arena()
+    begin(&sweep, SCORES if loss is None else ROW_CURVATURES, rows, None, theta.shape[0])
+    if loss is None:
+        sweep.table.outputs, sweep.table.weights = 0, NULL
+    else:
+        sweep.loss = as_loss(loss)
+    sweep.params, sweep.table.squared = laid_out(arena, &sweep.layout, theta), squared
+    use_per_row(&sweep, out, theta.shape[0])
+    run(&sweep, arena, threads)
+
+
+def sum_rows(
+    Rows rows not None, const double[:, ::1] factors not None, double[:, ::1] out not None,
+    bint squared, Py_ssize_t threads,
+):
+    """out = factors' (X, 1), with the entries of X squared if asked."""
+    cdef Sweep sweep
+    cdef Arena arena = Arena()
+    begin(&sweep, SPREAD, rows, None, factors.shape[1])
+    sweep.table.squared = squared
+    use_per_row(&sweep, factors, factors.shape[1])
+    export(&sweep.layout, run(&sweep, arena, threads), out)
+
+
+def column_moments(
+    Rows rows not None, const double[::1] pivot not None, double weight,
+    double[:, ::1] out not None, Py_ssize_t threads,
+):
+    """out = each column's (non-zero entries, mean, variance), given the rows' total weight.
+
+    Sums are taken about `pivot`, which sparse rows must have had subtracted already. Returns the
+    first column whose squares are not finite or have underflowed, or -1.
+    """
+    cdef Sweep sweep
+    cdef Arena arena = Arena()
+    cdef Py_ssize_t j, extreme = -1, d = rows.table.d
+    begin(&sweep, MOMENTS, rows, None, 1)
+    require(pivot.shape[0] == d and out.shape[0] == 3 and out.shape[1] == d, "wrong width")
+    sweep.size, sweep.table.outputs = 3 * padded(d), 0
+    sweep.params = <double*>memcpy(arena.zeros(padded(d)), &pivot[0], d * sizeof(double))
+    cdef double* sums = run(&sweep, arena, threads)
+    cdef Py_ssize_t column_step = 3 if rows.table.sparse else 1
+    cdef Py_ssize_t step = 1 if rows.table.sparse else padded(d)
+    cdef double offset, square
+    for j in range(d - 1, -1, -1):
+        offset = sums[j * column_step + step] / (weight or 1)
+        square = sums[j * column_step + 2 * step] / (weight or 1)
+        if not square < 1e290 or (square <= 1e-290 and offset != 0):
+            extreme = j
+        out[0, j], out[1, j] = sums[j * column_step], pivot[j] + offset
+        out[2, j] = max(square - offset * offset, 1e-15 * square)
+    return extreme
+
+
+def sum_gram(
+    Rows rows not None, const double[::1] weights, double[:, ::1] out not None, Py_ssize_t threads
+):
+    """out = (X, 1)' diag(weights) (X, 1); the rows' own weights if none are given."""
+    cdef Sweep sweep
+    cdef Arena arena = Arena()
+    cdef Py_ssize_t i, j, size = rows.table.d + 1, step = padded(rows.table.d + 1)
+    begin(&sweep, GRAM, rows, None, 1)
+    require(out.shape[0] == size and out.shape[1] == size, "out has the wrong shape")
+    if weights is not None:
+        require(weights.shape[0] == rows.table.n, "need one weight per row")
+        sweep.table.weights = &weights[0]
+    sweep.size, sweep.table.outputs = step * step, 0
+    cdef double* sums = run(&sweep, arena, threads)
+    for i in range(size):
+        for j in range(size):
+            out[i, j] = sums[min(i, j) * step + max(i, j)]
+
+
+def copy_rows(
+    Rows rows not None, const Py_ssize_t[::1] order, double[:, ::1] out not None,
+    Py_ssize_t threads,
+):
+    """Dense rows, less their origin, as C-ordered float64."""
+    cdef Sweep sweep
+    require(not rows.table.sparse, "sparse rows are never made dense")
+    begin(&sweep, COPY, rows, order, 1)
+    sweep.table.outputs, sweep.table.weights = 0, NULL
+    use_per_row(&sweep, out, rows.table.d)
+    run(&sweep, Arena(), threads)

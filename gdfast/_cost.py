@@ -28,10 +28,12 @@ class Cost:
         self.l2, self.l1 = _checks.real("l2", l2), _checks.real("l1", l1)
         self.fit_intercept = _checks.flag("fit_intercept", fit_intercept)
         self.k, self.d = loss.outputs(source.targets), source.d
+        if loss.targets == "classes" and self.k > 100 * np.count_nonzero(source.targets.sums) + 900:
+            raise ValueError(f"y goes up to {self.k - 1} but skips most labels; number them 0..k-1")
         _checks.fits_in_memory(
             "each copy of the coefficients",
             self.k * self.d,
-            "use fewer columns, and for softmax number the labels 0..k-1 without gaps",
+            "use fewer columns or outputs",
         )
         self.ridge = np.empty(self.d)
         self.ridge.fill(self.l2)

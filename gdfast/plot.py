@@ -30,6 +30,8 @@ def loss(runs: Any, *, ax: "Axes | None" = None) -> "Axes":
     values = np.concatenate([run.history.loss for run in _steady(named) or named.values()])
     values = values[np.isfinite(values)]
     low, high = (values.min(), values.max()) if len(values) else (0.0, 1.0)
+    first = np.concatenate([run.history.loss[:2] for run in named.values()])
+    high = first[first <= 2 * high - low].max(initial=high)  # to show a diverged run set off
     if low > 0 and high > 10 * low:
         ax.set_yscale("log")
         margin = (high / low) ** 0.05
@@ -41,7 +43,10 @@ def loss(runs: Any, *, ax: "Axes | None" = None) -> "Axes":
     for name, run in named.items():
         kept = _thinned(len(run.history.loss))
         shown = np.fmin(run.history.loss[kept], top + 10 * (top - low))
-        ax.plot(kept + 1, shown, marker="." if len(kept) <= 30 else "", label=_label(name, run))
+        marker = "." if len(kept) <= 30 else ""
+        (line,) = ax.plot(kept + 1, shown, marker=marker, label=_label(name, run))
+        if (above := shown > top).any():
+            ax.plot(kept[above.argmax()] + 1, top, "^", color=line.get_color(), clip_on=False)
     lengths = [len(run.history.loss) for run in named.values()]
     if max(lengths) > 200:
         ax.set_xscale("log")

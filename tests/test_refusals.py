@@ -118,11 +118,8 @@ BAD_SETTINGS = {
     "too large or too small to square in column 0": {"X": X * 1e200},
     "too large or too small": {"X": X * 1e-200},
     "the cost overflows": {"y": y * 1e200},
-    "coefficients would take": {
-        "X": scipy.sparse.csr_array((20, 10**5)),
-        "y": np.arange(20) * 3000,
-        "loss": "softmax",
-    },
+    "skips most labels": {"y": np.arange(20) * 3000, "loss": "softmax"},
+    "coefficients would take": {"X": scipy.sparse.csr_array((20, 10**9))},
 }
 
 

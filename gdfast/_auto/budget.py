@@ -1,5 +1,7 @@
 """Which preconditioner a problem can afford. Work is counted in dense entries read once."""
 
+import math
+
 from gdfast._cost import Cost
 from gdfast.losses import Softmax, Squared
 
@@ -35,6 +37,12 @@ class Budget:
         side = n if self.by_rows else d
         self.has_matrix = side <= WIDEST_MATRIX and matrices * side * side <= 4 * WIDEST_MATRIX**2
         self.matrix_passes = self.matrix_work / self.pass_work
+
+        # Softmax's terms between classes are worth having once the passes have cost as much.
+        self.joint_passes = math.inf
+        if matrices > 1 and k * d <= WIDEST_MATRIX and not self.by_rows:
+            joint_passes = (k * self.matrix_work / 2 + (k * d) ** 3 / 25) / self.pass_work
+            self.joint_passes = 3 * joint_passes if joint_passes > 10 else 0
 
     def _sample_of(self, size: float) -> int:
         size = min(size, self.most_rows)

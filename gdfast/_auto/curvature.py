@@ -7,6 +7,7 @@ import numpy as np
 from gdfast._auto import sampling
 from gdfast._auto.budget import Budget
 from gdfast._auto.columns import Columns
+from gdfast._auto.joint import Joint
 from gdfast._auto.preconditioners import Diagonal, Full, Preconditioner, Wide
 from gdfast._auto.sampling import Sample
 from gdfast._cost import Cost
@@ -92,7 +93,10 @@ class Curvature:
         if self.budget.by_rows:
             self.model = Wide(self.cost, self.columns, block, self.built_with)
             return self.model
-        self.model = Full(self.cost, self.columns, block, self.built_with, self.careful)
+        if self.passes >= self.budget.joint_passes:
+            self.model = Joint(self.cost, self.columns, block, self.built_with, theta)
+        else:
+            self.model = Full(self.cost, self.columns, block, self.built_with, self.careful)
         if self.is_sampled and self._sample_misses_rows(self.model):
             return self.redraw(theta)
         return self.model
@@ -145,6 +149,8 @@ class Curvature:
             self.use_matrix = budget.has_matrix and self.passes >= budget.matrix_passes
             if not self.use_matrix and (self.is_constant or age < 2 * self.built_at + 3):
                 return False
+            self.build(theta)
+        elif self.built_at < budget.joint_passes <= self.passes:
             self.build(theta)
         elif slow and self.is_sampled and self.passes - self.drawn_at >= self._redraw_interval():
             self.redraw(theta)

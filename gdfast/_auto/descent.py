@@ -63,8 +63,11 @@ class Progress:
         self.values: list[float] = []
         self.least_gain, self.idle = math.inf, 0
 
-    def has_ended(self, value: float, gain: float, negligible: float, exact: bool) -> bool:
-        """`gain` is what the next step is expected to bring."""
+    def has_ended(self, value: float, gain: float, negligible: float, patience: int | None) -> bool:
+        """`gain` is what the next step is expected to bring.
+
+        Where that can be relied on, `patience` is how many steps may fail to shrink it.
+        """
         self.values.append(value)
         if gain > negligible:
             self.least_gain, self.idle = math.inf, 0
@@ -72,8 +75,8 @@ class Progress:
         # The gradient can go on shrinking long after the values have stopped telling.
         self.idle = 0 if gain < self.least_gain / 2 else self.idle + 1
         self.least_gain = min(gain, self.least_gain)
-        if exact:
-            return self.idle >= 2
+        if patience is not None:
+            return self.idle >= patience
         window = max(8, len(self.values) // 8)
         return len(self.values) > window and self.values[-window] - value <= negligible
 
@@ -92,8 +95,9 @@ def descend(guide: Guide, point: Point, tol: float, enough: float) -> Solver:
             break
         exact, gain = guide.knows_curvature(), -line.slope / 2
         negligible = noise if exact else max(noise, CAUTION * aim)
-        if blocked or not gain > 0 or progress.has_ended(point.value, gain, negligible, exact):
-            goal = max(tol, enough) * abs(point.value) + floor
+        goal = max(tol, enough) * abs(point.value) + floor
+        patience = (2 if bound <= goal else 10) if exact else None
+        if blocked or not gain > 0 or progress.has_ended(point.value, gain, negligible, patience):
             if guide.propose(point, goal).bound <= goal:
                 verdict = CONVERGED
             elif guide.reconsider(point):

@@ -81,11 +81,10 @@ class LinearGuide(Guide):
             self.memory.clear()
             proposal, drift = self._proposal(point), 1.0
         line = proposal.line
-        if -line.slope > self.noise and not curvature.is_clipped:
-            # An outlying row can hide the slope behind a curvature that vanishes a step later.
-            assert curvature.sample is not None
-            if np.abs(curvature.sample.block.scores(line.direction)).max(initial=0.0) > 0.5:
-                drift = math.inf
+        # A row can hide the slope behind a curvature that vanishes a step later: an outlier in
+        # the tail of its loss, or one about to leave the bend of a clipped loss.
+        if -line.slope > self.noise and curvature.drift(point.x + line.direction) > 2 * drift:
+            drift = math.inf
         return Proposal(line, proposal.bound * drift)
 
     def _proposal(self, point: Point) -> Proposal:

@@ -11,6 +11,7 @@ from gdfast._auto.lasso import minimise_model
 from gdfast._core import kernels
 from gdfast._cost import Cost
 from gdfast._data.block import Block, LossCode
+from gdfast._data.sources import by_slabs
 from gdfast._types import Array
 
 TINY = 1e-30  # of the typical curvature: keeps a flat direction from dividing by zero
@@ -164,7 +165,9 @@ class Diagonal(Preconditioner):
         """`code` is None where the curvature is 1 for every row."""
         self.level, self.mean, diagonal = 1.0, columns.mean[:-1], columns.variance.copy()
         if code is not None:
-            first, diagonal = cost.source.total(partial(_column_curvatures, code, theta))
+            first, diagonal = cost.source.total(
+                partial(by_slabs, partial(_column_curvatures, code, theta), cost.k)
+            )
             self.mean = first[:, :-1] / (first[:, -1:] + 1e-300)
             if cost.fit_intercept:
                 diagonal[:, :-1] -= self.mean * first[:, :-1]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._data.block import Block, LossCode, join
-from gdfast._data.sources import Source
+from gdfast._data.sources import Source, by_slabs
 from gdfast._types import Array
 
 PROBES = 4
@@ -82,4 +82,7 @@ def draw_by_leverage(
     share = size / source.n
     per_row = (1 - UNIFORM_SHARE) * size / (probes.size * source.targets.weight)
     choose = partial(_by_leverage, share, probes * math.sqrt(per_row), code, level, theta, draw)
-    return Sample(join(source.total(choose), source.threads), 1 / (UNIFORM_SHARE * share))
+    return Sample(
+        join(source.total(partial(by_slabs, choose, PROBES + len(theta))), source.threads),
+        1 / (UNIFORM_SHARE * share),
+    )

@@ -107,7 +107,7 @@ class AutoSolver:
             gap = value - epoch.loss - (1 - final / width) * (epoch.loss - wider)
             floor = 16 * EPSILON * (high - low) * _score_size(cost, self.columns, theta)
             goal = (enough if final == 0 else 0.0) * value + floor
-            if final == 0 and (min(gap, value) <= goal or epoch.verdict is not CONVERGED):
+            if final == 0 and min(gap, value) <= goal:
                 yield Epoch(theta, value, CONVERGED if value <= goal else epoch.verdict)
                 return
             yield Epoch(theta, value)

@@ -1,6 +1,6 @@
 """Rows in memory, and the kernels' sums over them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ from gdfast._data.targets import TargetKind, as_targets, as_weights
 from gdfast._types import Array, Matrix
 
 LossCode: TypeAlias = tuple[int, float, float, float, float]
-ENTRIES_PER_SCAN = 2**20
+VALUES_PER_SLAB = 2**21
 
 
 class Block:
@@ -72,6 +72,19 @@ class Block:
         X = self.X
         moved = sparse.from_parts(X.data - origin[X.indices], X.indices, X.indptr, X.shape)
         return self._with(moved, self.weights, None)
+
+    def slabs(self, width: int) -> Iterator["Block"]:
+        """Parts so short that `width` values for each of their rows take little memory."""
+        step = VALUES_PER_SLAB // width + 1
+        if self.n <= step:
+            yield self
+            return
+        for start in range(0, self.n, step):
+            rows, first = slice(start, start + step), self.first_row + start
+            y, weights = (
+                None if array is None else array[rows] for array in (self.y, self.weights)
+            )
+            yield Block(self.X[rows], y, weights, self.threads, self.origin, first, self.names)
 
     def take(self, rows: Array, multiplier: Array | float | None = None) -> "Block":
         """A copy of some rows, with their weights multiplied."""
@@ -166,10 +179,8 @@ class Block:
     def require_finite(self) -> None:
         """Slow, so called only once a sum has come out non-finite, to say where."""
         if not self.sparse:
-            step = ENTRIES_PER_SCAN // self.d + 1
-            for start in range(0, self.n, step):
-                rows = self.X[start : start + step]
-                require_finite("X", rows, self.first_row + start, self.names)
+            for slab in self.slabs(self.d):
+                require_finite("X", slab.X, slab.first_row, self.names)
         elif not (finite := np.isfinite(self.X.data)).all():
             entry = int(finite.argmin())
             position = sparse.row_of(self.X, entry), int(self.X.indices[entry])

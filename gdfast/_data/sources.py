@@ -66,6 +66,11 @@ def add(a: Any, b: Any) -> Any:
     return tuple(map(operator.add, a, b)) if isinstance(a, tuple) else a + b
 
 
+def by_slabs(function: Callable[[Block], Sum], width: int, block: Block) -> Sum:
+    """For a function that holds `width` values for each row while it works."""
+    return reduce(add, map(function, block.slabs(width)))
+
+
 class Source(ABC):
     """Rows with targets. The constructor of each kind of source ends by calling `open`."""
 

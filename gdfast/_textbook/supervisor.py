@@ -10,6 +10,7 @@ from gdfast._types import Array
 BLOWN_UP = 1e6  # times the cost at the start: beyond recovery
 FAR_WORSE = 100.0  # at the end of a noisy run
 MOST_PROBE_PASSES = 2000
+ROUNDING = 2e-15  # of a cost, relative to it
 
 
 def has_diverged(loss: float, baseline: float, is_last: bool, is_monotone: bool) -> bool:
@@ -46,7 +47,8 @@ class Referee:
         loss = loss if self.true_cost is None else self.true_cost(params)
         self.probe = self.probe or self.start_probe(params)
         # The rest of the tolerance is left for the probe's own.
-        while loss - self.lowest <= 0.9 * self.tol * abs(loss) / (1 + self.tol) + self.floor:
+        allowed = max(0.9 * self.tol / (1 + self.tol), ROUNDING) * abs(loss) + self.floor
+        while loss - self.lowest <= allowed:
             if self.verdict is not None or self.passes >= MOST_PROBE_PASSES:
                 return self.verdict is CONVERGED
             epoch = next(self.probe)
@@ -85,7 +87,7 @@ class Supervisor:
         if loss < self.separation_level:
             return SEPARABLE
         change = abs(loss - self.losses[-2]) if count > 1 else math.inf
-        is_flat = change <= max(referee.tol, 1e-15) * abs(loss) + referee.floor
+        is_flat = change <= max(referee.tol, ROUNDING / 8) * abs(loss) + referee.floor
         if (is_flat or is_last) and referee.confirms(params, loss):
             return CONVERGED
         return self._diagnosis(pace, referee) if is_last else None

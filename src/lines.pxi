@@ -37,32 +37,32 @@ cdef inline void dot_group(
         if ahead.how != NO_FETCH:
             fetch(ahead.lines[first + i] + ahead.skip + vectors * ahead.pace - 1, ahead.how)
         for c in range(n_outputs):
-            store(sums + (c * STRETCH + i) * LANES, total[c][i])
+            store_folded(sums + (c * STRETCH + i) * folded_lanes(), total[c][i])
 
 
 cdef inline void dot_outputs(
     const real** lines, Lookahead ahead, Py_ssize_t count, Py_ssize_t vectors,
     const double* factors, Py_ssize_t factor_step, double* out, Py_ssize_t out_step, int n_outputs
 ) noexcept nogil:
-    cdef double sums[GROUP * STRETCH * LANES]
-    cdef Py_ssize_t c, i, some, first = 0
+    cdef double sums[GROUP * STRETCH * 4]
+    cdef Py_ssize_t c, i, some, first = 0, lanes = folded_lanes()
     while first < count:
         i, some = 0, min(count - first, STRETCH)
         while i + GROUP <= some:
             dot_group(
-                lines, ahead, first + i, vectors, factors, factor_step, sums + i * LANES, GROUP,
+                lines, ahead, first + i, vectors, factors, factor_step, sums + i * lanes, GROUP,
                 n_outputs,
             )
             i += GROUP
         while i < some:
             dot_group(
-                lines, ahead, first + i, vectors, factors, factor_step, sums + i * LANES, 1,
+                lines, ahead, first + i, vectors, factors, factor_step, sums + i * lanes, 1,
                 n_outputs,
             )
             i += 1
         for c in range(n_outputs):
             for i in range(some):
-                out[c * out_step + first + i] += sum_lanes(sums + (c * STRETCH + i) * LANES)
+                out[c * out_step + first + i] += sum_folded(sums + (c * STRETCH + i) * lanes)
         first += some
 
 

@@ -98,8 +98,12 @@ cdef inline void gather(
     Py_ssize_t count
 ) noexcept nogil:
     cdef Py_ssize_t i
-    for i in range(count):
-        target[i] = source[row_at(order, start + i) * step]
+    if order.rows == NULL and step == 1:
+        for i in range(count):
+            target[i] = source[start + i]
+    else:
+        for i in range(count):
+            target[i] = source[row_at(order, start + i) * step]
 
 
 cdef inline void load_targets(Tile* tile, Order order, Py_ssize_t start) noexcept nogil:

@@ -64,20 +64,28 @@ cdef inline vec splat(double value) noexcept nogil:
     return value - zero
 
 
-cdef inline double sum_lanes(const double* v) noexcept nogil:
+cdef inline int folded_lanes() noexcept nogil:
+    return 4 if LANES == 8 else LANES
+
+
+cdef inline void store_folded(double* values, vec v) noexcept nogil:
+    """Store at most four lanes with the sum of v's. Compilers add more than four poorly."""
     if LANES == 8:
-        return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]))
-    if LANES == 4:
+        (<half_vec*>values)[0] = (<half_vec*>&v)[0] + (<half_vec*>&v)[1]
+    else:
+        store(values, v)
+
+
+cdef inline double sum_folded(const double* v) noexcept nogil:
+    if LANES >= 4:
         return (v[0] + v[2]) + (v[1] + v[3])
     return v[0] + v[1] if LANES == 2 else v[0]
 
 
 cdef inline double total_of(vec v) noexcept nogil:
-    """The sum of the lanes of a vector that is in a register."""
-    if LANES < 8:
-        return sum_lanes(<double*>&v)
-    cdef half_vec half = (<half_vec*>&v)[0] + (<half_vec*>&v)[1]
-    return ((<double*>&half)[0] + (<double*>&half)[2]) + ((<double*>&half)[1] + (<double*>&half)[3])
+    cdef double folded[4]
+    store_folded(folded, v)
+    return sum_folded(folded)
 
 
 cdef inline Py_ssize_t round_up(Py_ssize_t count, Py_ssize_t unit) noexcept nogil:

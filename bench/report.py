@@ -1,6 +1,6 @@
 """Turns pytest-benchmark's JSON into the tables and the chart of docs/performance.md.
 
-Usage: python bench/report.py results.json
+Usage: python bench/report.py results.json [avx2.json]
 """
 
 import json
@@ -102,7 +102,21 @@ def draw(jobs, path):
     figure.savefig(path, dpi=90)
 
 
-def main(path):
+def other_build(path, cases):
+    results, seconds = json.loads(Path(path).read_text()), {c[:2]: c.runs["gdfast"] for c in cases}
+    rows = [
+        [
+            f"{case.job}: {case.name}",
+            milliseconds(case.runs["gdfast"]),
+            milliseconds(seconds[case[:2]]),
+            f"{case.ratio():.1f}",
+        ]
+        for case in read(results)
+    ]
+    return table(["case", "ms", "ms in the main run", "ratio to the fastest peer"], rows)
+
+
+def main(path, avx2_path=None):
     results = json.loads(Path(path).read_text())
     cases, machine = read(results), results["machine_info"]
     jobs, raced = defaultdict(list), defaultdict(list)
@@ -135,7 +149,10 @@ def main(path):
         header, *rows = zip(*used, strict=True)
         details += f"\n### {job}\n\n{table(header, rows)}"
     text = PAGE.read_text()
-    for name, body in {"summary": summary, "cases": details}.items():
+    sections = {"summary": summary, "cases": details}
+    if avx2_path:
+        sections["avx2"] = other_build(avx2_path, cases)
+    for name, body in sections.items():
         marked = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end of {name} -->)"
         text = re.sub(marked, body, text, flags=re.DOTALL)
     PAGE.write_text(text)
@@ -143,4 +160,4 @@ def main(path):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -21,6 +21,9 @@ cdef struct Lazy:
     double* slopes  # of a batch, k for each row, then their sums
     double* offsets
 
+cdef enum:
+    PIECE = 16
+
 cdef enum Variant:
     # What a row's loop must do; the loops are compiled for the common combinations.
     GROUPED = 1
@@ -131,7 +134,6 @@ cdef inline void score_row(
 ) noexcept nogil:
     cdef const long long* starts = epoch.table.starts
     cdef Py_ssize_t c, t, row
-    prefetch_entries(&epoch.table, epoch.order, position, epoch.tile.lookahead)
     if lazy.is_large and position + 2 < epoch.order.count:
         row = row_at(epoch.order, position + 2)
         for t in range(starts[row], starts[row + 1]):
@@ -185,6 +187,9 @@ cdef inline void lazy_loop(
     cdef const Descent* descent = &epoch.descent
     cdef const long long* starts = epoch.table.starts
     cdef Py_ssize_t step, size, c, i, row, k = epoch.layout.k if variant & GENERAL else 1
+    cdef Py_ssize_t first, last, lookahead = max(epoch.tile.lookahead, epoch.batch_size)
+    cdef const double* slopes
+    cdef Span ahead, piece
     cdef double rate, share
     cdef double* sums = lazy.offsets
     for step in range(epoch.steps):
@@ -196,12 +201,18 @@ cdef inline void lazy_loop(
             sums[c] = 0
         for i in range(size):
             row = row_at(epoch.order, epoch.start + i)
-            lazy_push(
-                epoch, lazy, values + starts[row], columns + starts[row],
-                starts[row + 1] - starts[row], lazy.slopes + i * k, variant,
-            )
+            first, last, slopes = starts[row], starts[row + 1], lazy.slopes + i * k
+            ahead = entries_ahead(&epoch.table, epoch.order, epoch.start + i, lookahead)
+            # A piece at a time: asking for a whole long row at once would stall on memory.
+            while first + PIECE < last:
+                piece = Span(ahead.first, min(ahead.first + PIECE, ahead.last))
+                prefetch_span(&epoch.tile, piece)
+                lazy_push(epoch, lazy, values + first, columns + first, PIECE, slopes, variant)
+                first, ahead.first = first + PIECE, piece.last
+            prefetch_span(&epoch.tile, ahead)
+            lazy_push(epoch, lazy, values + first, columns + first, last - first, slopes, variant)
             for c in range(k):
-                sums[c] += lazy.slopes[i * k + c]
+                sums[c] += slopes[c]
         if lazy.centred:
             lazy_push(
                 epoch, lazy, lazy.centre_values, lazy.centre_columns, lazy.centred, sums, variant
@@ -266,6 +277,7 @@ cdef int prepare_lazy(
 cdef void lazy_steps(Epoch* epoch, Lazy* lazy) noexcept nogil:
     cdef const Descent* descent = &epoch.descent
     cdef Py_ssize_t c, j, i
+    epoch.tile.fetch = fetch_for(&epoch.table, epoch.order)
     if epoch.table.single:
         lazy_typed(epoch, lazy, <const float*>epoch.table.values)
     else:

@@ -56,7 +56,7 @@ cdef inline void sparse_moments(
     cdef const index* places
     for i in range(tile.count):
         weight, values, places = tile.weight[i], lines[i], columns[i]
-        prefetch_entries(tile.table, tile.order, tile.start + i, tile.lookahead)
+        prefetch_entries(tile, i)
         for t in range(tile.lengths[i]):
             x, sums = values[t], out + 3 * <Py_ssize_t>places[t]
             sums[0] += 1.0 if x != 0 and weight > 0 else 0.0

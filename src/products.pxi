@@ -113,7 +113,7 @@ cdef void sparse_product(
     for i in range(tile.count):
         length = tile.lengths[i]
         if tile.fetch != NO_FETCH and not (transposed and tile.read_twice):
-            prefetch_entries(tile.table, tile.order, tile.start + i, tile.lookahead)
+            prefetch_entries(tile, i)
         if layout.k == 1 and squared:
             sparse_row_product(lines[i], columns[i], length, params, per_row + i, transposed, True)
         elif layout.k == 1:

@@ -250,30 +250,46 @@ cdef inline void point_at_entries(Tile* tile, Order order, Py_ssize_t start) noe
         tile.lengths[i] = table.starts[row + 1] - first
 
 
-cdef inline void prefetch_entries(
+cdef struct Span:
+    Py_ssize_t first, last  # of the stored entries
+
+
+cdef inline Span entries_ahead(
     const Table* table, Order order, Py_ssize_t position, Py_ssize_t lookahead
 ) noexcept nogil:
     """Shuffled sparse rows wait on memory twice: for their bounds, then for their entries."""
     if position + 2 * lookahead >= order.count:
-        return
-    cdef Py_ssize_t row = row_at(order, position + 2 * lookahead)
+        return Span(0, 0)
+    cdef Py_ssize_t row
     if order.rows != NULL:
+        row = order.rows[position + 2 * lookahead]
         prefetch(table.starts + row)
         prefetch_targets(table, row)
     row = row_at(order, position + lookahead)
-    cdef Py_ssize_t first = table.starts[row], last = table.starts[row + 1]
-    prefetch_range(table.values, first, last, item_size(table.single))
-    prefetch_range(table.columns, first, last, index_size(table))
+    return Span(table.starts[row], table.starts[row + 1])
+
+
+cdef inline void prefetch_span(const Tile* tile, Span span) noexcept nogil:
+    cdef const Table* table = tile.table
+    if tile.fetch != NO_FETCH:
+        prefetch_range(table.values, span.first, span.last, item_size(table.single))
+        prefetch_range(table.columns, span.first, span.last, index_size(table))
+
+
+cdef inline void prefetch_entries(const Tile* tile, Py_ssize_t i) noexcept nogil:
+    prefetch_span(tile, entries_ahead(tile.table, tile.order, tile.start + i, tile.lookahead))
+
+
+cdef inline Fetch fetch_for(const Table* table, Order order) noexcept nogil:
+    cdef Py_ssize_t entries = table.stored if table.sparse else table.n * table.d
+    cdef Py_ssize_t size = entries * item_size(table.single)
+    if size > UNCACHED_BYTES and streaming_is_safe:
+        return STREAM
+    return KEEP if size > CACHED_BYTES // (1 if order.rows == NULL else 8) else NO_FETCH
 
 
 cdef void load_tile(Tile* tile, Order order, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-    cdef const Table* table = tile.table
-    cdef Py_ssize_t entries = table.stored if table.sparse else table.n * table.d
-    cdef Py_ssize_t size = entries * item_size(table.single)
-    tile.count, tile.single = count, table.single
-    tile.fetch = KEEP if size > CACHED_BYTES // (1 if order.rows == NULL else 8) else NO_FETCH
-    if size > UNCACHED_BYTES and streaming_is_safe:
-        tile.fetch = STREAM
+    tile.count, tile.single, tile.fetch = count, tile.table.single, fetch_for(tile.table, order)
     load_targets(tile, order, start)
     if tile.table.sparse:
         point_at_entries(tile, order, start)

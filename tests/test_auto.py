@@ -225,6 +225,18 @@ def test_convergence_survives_what_the_sample_misses(kind, store):
     assert_lands(store(X), labels, reference.logistic(X, labels, 1e-9), loss="logistic", l2=1e-9)
 
 
+@pytest.mark.parametrize("store", [np.asarray, csr_array])
+def test_hundreds_of_categories_seen_once(store):
+    X, y = problem("poisson", 40_000, 4)
+    rare = np.random.default_rng(0).choice(len(y), 400, replace=False)
+    category = np.zeros(len(y), int)
+    category[rare], y[rare] = np.arange(1, 401), 1 + np.arange(400) % 30
+    X = np.column_stack([X, np.eye(401)[category]])
+    for loss in ("squared", "poisson"):
+        fitted = gdfast.fit(store(X), y, loss=loss, tol=1e-12).predict(X[rare])
+        assert_allclose(fitted, y[rare], rtol=1e-3)
+
+
 def test_a_few_rows_with_all_the_weight():
     X, y = problem(n=200_000, d=12)
     weights = np.where(np.arange(len(y)) % 9973 == 5, 1e9, 0.0)

@@ -16,6 +16,7 @@ from gdfast._types import Array
 from gdfast.losses import Clipped, Softmax, Squared
 
 LEAST_DAMPING = 1e-9
+MOST_SEARCHES = 12
 RARE = 16  # a column with fewer non-zeros than this in the sample is poorly known
 AFFORDABLE_PASSES = 30  # a matrix that costs more must wait until the diagonal has proved slow
 
@@ -33,7 +34,9 @@ class Curvature:
         self.model: Preconditioner | None = None
         self.built_with: Array | None = None  # the sample's curvatures
         self.passes = self.built_at = self.drawn_at = self.draws = 0
-        self.checked_nullity, self.sample_size = 0, budget.sample_size
+        self.sample_size, self.searches = budget.sample_size, 0
+        self.searched: tuple[int, Array] | None = None  # the last nullity, and its probe
+        self.rare_rows_probe: Array | float = 0.0
         self.moved = 0.0  # about the mean squared change in score since the last look
 
     @property
@@ -103,12 +106,8 @@ class Curvature:
 
     def _sample_misses_rows(self, model: Full) -> bool:
         assert self.sample is not None
-        # A direction that the sample does not span may be spanned by rows outside it. Only a
-        # draw that finds no such row settles that.
-        if (nullity := model.nullity()) != self.checked_nullity:
-            self.checked_nullity = nullity
-            if nullity:
-                return True
+        if self._span_is_in_doubt(model):
+            return True
         if self.draws == 0:
             moments = self.columns.moments
             seen = moments.nonzero * (self.budget.sample_size / moments.rows)
@@ -121,15 +120,30 @@ class Curvature:
         few = min(0.2 * len(weights), 20 * self.cost.d)
         return bool(weights.sum() ** 2 <= few * np.einsum("i,i->", weights, weights))
 
+    def _span_is_in_doubt(self, model: Full) -> bool:
+        """Rows outside the sample may span what it does not. Only a draw that looks for such
+        rows, and ends with the same span, settles that."""
+        assert self.sample is not None
+        nullity, probe = model.null_probe(self.draws)
+        if nullity == 0 or self.searches == MOST_SEARCHES:
+            return False
+        last_nullity, last_probe = self.searched or (0, probe)
+        if nullity == last_nullity and (np.abs(self.sample.block.scores(last_probe)) < 1).all():
+            return False
+        # The probes add up, so that a row found once is in every later sample.
+        self.searched, self.searches = (nullity, probe), self.searches + 1
+        self.rare_rows_probe = self.rare_rows_probe + probe
+        return True
+
     def redraw(self, theta: Array) -> Preconditioner:
         assert isinstance(self.model, Full)
         self.draws, self.drawn_at = self.draws + 1, self.passes
-        probes, level = self.model.probes(sampling.PROBES, self.draws), self.model.level
+        probes = self.model.probes(sampling.PROBES, self.draws) + self.rare_rows_probe
+        level = self.model.level
         self.model = self.sample = None  # so that two samples are never held at once
         # A sample that failed on the way was too small for this data, besides being stale.
-        self.sample_size = (
-            self.budget.grown(self.sample_size) if self.passes > 1 else self.sample_size
-        )
+        if self.passes > 1:
+            self.sample_size = self.budget.grown(self.sample_size)
         if self.sample_size == self.cost.source.n:
             self.sample = sampling.draw_evenly(self.cost.source, self.sample_size)
         else:

@@ -15,13 +15,13 @@ WEAK = 1e-10
 
 
 class Factor(Protocol):
-    nullity: int
+    null: Array  # columns v with x . v far below 1 for the rows behind the matrix, and only those
 
     def solve(self, vectors: Array) -> Array:
         """The pseudo-inverse times each row."""
 
     def probes(self, noise: Array) -> Array:
-        """Vectors u with mean (x . u)^2 the leverage of x; huge where x is outside the span."""
+        """Vectors u with mean (x . u)^2 the leverage of x."""
 
 
 class Rows(NamedTuple):
@@ -39,11 +39,10 @@ def _irregular(size: int) -> Array:
 
 
 class Cholesky:
-    nullity = 0
-
     def __init__(self, matrix: Array, ridge: float = 0.0) -> None:
         """`ridge` is a share of the diagonal to add: more is added if the matrix needs it."""
         self.scale, self.lower = np.sqrt(matrix.diagonal()), matrix.copy()
+        self.null = np.empty((len(matrix), 0))
         self.lower.ravel()[:: len(matrix) + 1] *= 1 + ridge
         self.is_positive = kernels.factor_in_place(self.lower)
         if not self.is_positive and 0 < ridge < 1:
@@ -79,14 +78,13 @@ class Spectral:
             is_real = sizes > rounding
             self.basis = np.hstack([self.basis, weak[:, is_real] / sizes[is_real]])
             self.null = weak[:, ~is_real] / (30 * rounding[~is_real])
-        self.nullity = self.null.shape[1]
 
     def solve(self, vectors: Array) -> Array:
         solved: Array = (vectors @ self.basis) @ self.basis.T
         return solved
 
     def probes(self, noise: Array) -> Array:
-        probes: Array = noise @ np.hstack([self.basis, self.null]).T
+        probes: Array = noise[:, : self.basis.shape[1]] @ self.basis.T
         return probes
 
 

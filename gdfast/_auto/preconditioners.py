@@ -69,9 +69,17 @@ class Full(Preconditioner):
         sizes: Array = np.sqrt(self.squares / (self.squares[-1] or 1.0))
         return sizes
 
-    def nullity(self) -> int:
-        """With L1 a null direction does no harm: the step along it ends at a zero."""
-        return 0 if self.cost.l1 else self.factor(0, self.columns.free).nullity
+    def null_probe(self, seed: int) -> tuple[int, Array]:
+        """The number of directions that the rows do not span, and a random mix of them.
+
+        With L1 they do no harm, since a step along one ends at a zero.
+        """
+        free, probe = self.columns.free, np.zeros((1, self.cost.d + 1))
+        if self.cost.l1 or not (null := self.factor(0, free).null).size:
+            return 0, probe
+        mix = np.random.default_rng(seed).standard_normal(null.shape[1])
+        probe[0, free] = null @ mix / np.sqrt(len(mix))
+        return len(mix), probe
 
     def _ridged(self, which: int, free: Array) -> Factor:
         least = 1e-9 * (self.level or 1.0) * self.columns.square[free]

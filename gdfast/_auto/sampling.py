@@ -60,6 +60,7 @@ def _by_leverage(
     # Probes from a poor sample call too many rows important. Keep the most important.
     while np.minimum(chance, 1.0).sum() > 2 * share * block.n + 2 * block.d:
         chance *= 0.25
+    chance[chance > 0.5] = 1.0  # the estimate is rough, and these are the rows that matter most
     chance += UNIFORM_SHARE * share
     rng = np.random.default_rng((block.first_row, draw))
     rows = np.flatnonzero(rng.random(block.n, np.float32) < chance)

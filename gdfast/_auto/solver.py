@@ -75,7 +75,7 @@ class AutoSolver:
         if warm_up and curvature.use_matrix and is_tall:
             point = guide.evaluate(_minimum_of_sample(curvature, theta))
             # Rows outside the sample may disagree wildly with it.
-            if not curvature.is_constant and not point.value <= _constant_cost(curvature, theta):
+            if not (curvature.is_constant or point.value <= _sample_cost(curvature).value(theta)):
                 point = min(guide.evaluate(theta), point, key=lambda found: found.value)
         else:
             point = guide.evaluate(theta)
@@ -127,10 +127,6 @@ def _sample_cost(curvature: Curvature) -> Cost:
     assert curvature.sample is not None
     cost = curvature.cost
     return cost.replace(source=InMemory(curvature.sample.block, cost.loss.targets))
-
-
-def _constant_cost(curvature: Curvature, theta: Array) -> float:
-    return _sample_cost(curvature).value(theta)
 
 
 def _minimum_of_sample(curvature: Curvature, theta: Array) -> Array:

@@ -1,5 +1,6 @@
 """Dask arrays as a source: the kernels run where the partitions live, and only sums travel."""
 
+import copy
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
@@ -50,6 +51,11 @@ def _partitions_like(X: Any, name: str, values: Any) -> list[Any]:
     return [values[stop - size : stop] for size, stop in zip(X.chunks[0], stops, strict=True)]
 
 
+def _aligned(received: Sum) -> Sum:
+    """Arrays off the network are views of its buffers, at any address."""
+    return copy.deepcopy(received)
+
+
 def _sum_partition(
     function: Callable[[Block], Sum],
     kind: TargetKind,
@@ -59,12 +65,13 @@ def _sum_partition(
     *arrays: Any,
 ) -> Sum:
     X, y, weights = arrays
+    function, origin = _aligned((function, origin))
     with np.errstate(all="ignore"):
         return function(as_block(X, y, weights, kind, threads, first_row).shifted(origin))
 
 
 def _add_all(*sums: Any) -> Any:
-    return reduce(add, sums)
+    return reduce(add, _aligned(sums))
 
 
 class Partitions(Source):
@@ -91,7 +98,7 @@ class Partitions(Source):
         # A fixed tree, so that the answer does not depend on which worker ran what.
         while len(sums) > 1:
             sums = [delayed(_add_all)(*sums[i : i + FAN_IN]) for i in range(0, len(sums), FAN_IN)]
-        return sums[0].compute() if sums else None  # type: ignore[return-value]
+        return _aligned(sums[0].compute() if sums else None)  # type: ignore[return-value]
 
     def stretches(
         self, batch_size: int, size: int, rng: "np.random.Generator | None"

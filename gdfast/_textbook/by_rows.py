@@ -1,7 +1,6 @@
 """Epochs of many steps, each on one row or a mini-batch."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from threading import Event
 
@@ -65,6 +64,8 @@ class _Meter:
     """Measures costs; for a large run on a spare core, while the next epoch goes on."""
 
     def __init__(self, cost: Cost, lags: bool) -> None:
+        from concurrent.futures import ThreadPoolExecutor  # a fifth of gdfast's import time
+
         self.cost, self.stop = cost, Event()
         self.pool = ThreadPoolExecutor(1) if lags and cost.source.threads > 1 else None
 

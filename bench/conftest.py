@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 
-SECONDS = 0.5  # of timed calls, or three calls if those take longer
+SECONDS = 0.3  # of timed calls, or three calls if those take longer
 
 
 @pytest.fixture(autouse=True)

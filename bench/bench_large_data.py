@@ -1,7 +1,9 @@
 """Rows on disk, and rows on a cluster."""
 
+import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -96,7 +98,8 @@ def test_chunks(measure, case, library):
 
 @pytest.fixture(scope="module")
 def client():
-    cluster = LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    with patch.dict(os.environ):  # starting workers sets OMP_NUM_THREADS=1 in this process too
+        cluster = LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with cluster, Client(cluster) as connected:
         yield connected
 

@@ -60,12 +60,11 @@ def spread(ratios):
 
 
 def summary_row(job, cases):
-    everywhere = [name for name in cases[0].runs if all(name in case.runs for case in cases)]
-    each = [
-        f"{name} {spread([case.ratio(name) for case in cases])}"
-        for name in everywhere
-        if name not in NOT_PEERS
-    ]
+    each = []
+    for name in dict.fromkeys(name for case in cases for name in case.runs):
+        ran = [case for case in cases if name in case.runs]
+        if name not in NOT_PEERS and len(ran) >= 0.8 * len(cases):
+            each.append(f"{name} {spread([case.ratio(name) for case in ran])}")
     ratios = [case.ratio() for case in cases]
     return [job, str(len(cases)), f"**{spread(ratios)}**", "; ".join(each) * (len(each) > 1)]
 
@@ -137,7 +136,7 @@ def main(path, avx2_path=None):
         f"speed of each case's fastest peer. {sum(ratio < 2 for ratio in ratios)} are under 2x, "
         f"and {sum(ratio < 1 for ratio in ratios)} of those are slower than the peer.\n\n"
     ) + table(
-        ["job", "cases", "against the fastest peer", "against each peer that ran every case"],
+        ["job", "cases", "against the fastest peer", "against each peer that ran most cases"],
         [summary_row(job, found) for job, found in raced.items()],
     )
     details = ""

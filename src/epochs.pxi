@@ -151,7 +151,7 @@ cdef inline void step_through_tile(
                 fetch(ahead + v * LANES, how)
                 step_vector(&step, row, following, v, scaled, averaged)
             fetch(ahead + last * LANES, how)
-            fetch(ahead + epoch.layout.d - 1, how)
+            fetch(ahead + (last + 1) * LANES - 1, how)  # the read runs past the row's end
         step_vector(&step, row, following, last, True, averaged)  # the metric masks the padding
         z = (total_of(step.score) + intercept) - push * (total_of(step.overlap) + free)
         intercept -= push * free

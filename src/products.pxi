@@ -96,6 +96,8 @@ cdef inline void sparse_row_products(
     cdef vec x
     cdef vec* column
     for t in range(length):
+        for v in range(0 if t + 8 >= length else (step - 1) // 8 + 1):
+            prefetch(params + columns[t + 8] * step + 8 * v)
         x, column = splat(entry(values, t, squared)), <vec*>(params + columns[t] * step)
         for v in range(step // LANES):
             if transposed:

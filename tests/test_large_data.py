@@ -2,6 +2,7 @@
 
 import os
 import tracemalloc
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -44,7 +45,8 @@ def mapped(path, array, dtype=None, order="C"):
 
 @pytest.fixture(scope="module")
 def client():
-    cluster = LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    with patch.dict(os.environ):  # starting workers sets OMP_NUM_THREADS=1 in this process too
+        cluster = LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with cluster, Client(cluster) as connected:
         yield connected
 

@@ -21,7 +21,9 @@ class Budget:
         self.is_small = n * row < 2e6
 
         # A sample costs part of a pass, and each pass then divides the excess by size / d.
-        self.n, self.most_rows = n, max(MOST_SAMPLE_ENTRIES / length, 8 * d, 2000)
+        # Rows that are not in memory may be too many for it, and their sample has to travel.
+        entries = MOST_SAMPLE_ENTRIES // (4 if source.resident is None else 1)
+        self.n, self.most_rows = n, max(entries / length, 8 * d, 2000)
         size = min(n / (16 + 200 / length), 0.5 * n * row / gram_row)
         # A row's curvature varies with its score, which leaves fewer rows that count.
         least = max(8 * d, 2000) * (1 if isinstance(cost.loss, Squared) or d > 500 else 2)

@@ -66,7 +66,7 @@ class LinearGuide(Guide):
             return Proposal(Line(point.x, 0.0), point.value)
         if curvature.renewed(point.x) and self.knows_curvature():
             self.memory.clear()
-        proposal = self._proposal(point)
+        proposal = self._proposal(point, aim)
         if proposal.bound <= aim and self.knows_curvature() and not curvature.is_constant:
             proposal = self._confirmed(point, proposal, aim)
         return proposal
@@ -79,7 +79,7 @@ class LinearGuide(Guide):
         if drift > 2 and proposal.bound * drift > aim:
             curvature.build(point.x)
             self.memory.clear()
-            proposal, drift = self._proposal(point), 1.0
+            proposal, drift = self._proposal(point, aim), 1.0
         line = proposal.line
         # A row can hide the slope behind a curvature that vanishes a step later: an outlier in
         # the tail of its loss, or one about to leave the bend of a clipped loss.
@@ -87,7 +87,7 @@ class LinearGuide(Guide):
             drift = math.inf
         return Proposal(line, proposal.bound * drift)
 
-    def _proposal(self, point: Point) -> Proposal:
+    def _proposal(self, point: Point, aim: float) -> Proposal:
         cost, model = self.cost, self.curvature.model
         x, gradient, free, orthant = point.x, point.gradient, None, None
         if cost.l1:
@@ -101,7 +101,8 @@ class LinearGuide(Guide):
                 free[:, :-1] &= x[:, :-1] != 0
         solve = partial(self._solve, free=free)
         rescale = isinstance(model, Diagonal) or self.is_softmax
-        direction = -self.memory.apply(gradient, solve, rescale, free)
+        direction = self.memory.apply(gradient, solve, rescale, free)
+        direction *= -1
         if orthant is not None:
             direction[(x == 0) & (direction * orthant < 0)] = 0.0
         slope = dot(gradient, direction, cost.source.threads)
@@ -109,8 +110,8 @@ class LinearGuide(Guide):
             decrement = dot(gradient, solve(gradient)) if self.memory else -slope
             # Twice the quadratic's excess, which is what an exponential tail has left.
             bound = abs(decrement) * self.curvature.overweight
-        else:
-            bound = self._ridge_bound(gradient)
+        else:  # the bound costs passes over the parameters, and is above the next step's gain
+            bound = self._ridge_bound(gradient) if -slope <= 4 * aim else math.inf
         first_step = 1.0
         if cost.loss.nonnegative and -slope > 4 * point.value > 0:
             first_step = 2 * point.value / -slope

@@ -91,14 +91,16 @@ class Partitions(Source):
         self.open(kind, threads)
 
     def total(self, function: Callable[[Block], Sum]) -> Sum:
+        from dask.base import compute
         from dask.delayed import delayed
 
         task = delayed(partial(_sum_partition, function, self.kind, self.threads, self.origin))
         sums = [task(*parts) for parts in self.partitions]
         # A fixed tree, so that the answer does not depend on which worker ran what.
-        while len(sums) > 1:
+        while len(sums) > FAN_IN:
             sums = [delayed(_add_all)(*sums[i : i + FAN_IN]) for i in range(0, len(sums), FAN_IN)]
-        return _aligned(sums[0].compute() if sums else None)  # type: ignore[return-value]
+        total: Sum = _add_all(None, *compute(*sums, optimize_graph=False))
+        return total
 
     def stretches(
         self, batch_size: int, size: int, rng: "np.random.Generator | None"

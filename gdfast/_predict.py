@@ -9,7 +9,7 @@ import numpy as np
 
 from gdfast._data.arrays import column_names, is_memory_mapped, is_native_float, require_table
 from gdfast._data.block import Block, as_features
-from gdfast._data.partitions import is_dask, whole_rows
+from gdfast._data.partitions import aligned, is_dask, whole_rows
 from gdfast._data.sources import SLAB_ENTRIES
 from gdfast._data.threads import thread_count
 from gdfast._types import Array, Matrix
@@ -109,11 +109,15 @@ def _predict(model: Model, link: Link, n_jobs: int | None, X: Matrix, first_row:
     return link(model, z)
 
 
+def _predict_partition(model: Model, link: Link, X: Matrix) -> Array:
+    return _predict(aligned(model), link, 1, X)
+
+
 def _predict_lazily(model: Model, X: Any, link: Link) -> Any:
     _require_width(model, X.shape[1])
     empty = link(model, np.empty((0, len(model.theta))))
     return X.map_blocks(
-        partial(_predict, model, link, 1),
+        partial(_predict_partition, model, link),
         drop_axis=1 if empty.ndim == 1 else None,
         chunks=(X.chunks[0], *empty.shape[1:]),
         meta=empty,

@@ -51,7 +51,7 @@ def _partitions_like(X: Any, name: str, values: Any) -> list[Any]:
     return [values[stop - size : stop] for size, stop in zip(X.chunks[0], stops, strict=True)]
 
 
-def _aligned(received: Sum) -> Sum:
+def aligned(received: Sum) -> Sum:
     """Arrays off the network are views of its buffers, at any address."""
     return copy.deepcopy(received)
 
@@ -65,13 +65,13 @@ def _sum_partition(
     *arrays: Any,
 ) -> Sum:
     X, y, weights = arrays
-    function, origin = _aligned((function, origin))
+    function, origin = aligned((function, origin))
     with np.errstate(all="ignore"):
         return function(as_block(X, y, weights, kind, threads, first_row).shifted(origin))
 
 
 def _add_all(*sums: Any) -> Any:
-    return reduce(add, _aligned(sums))
+    return reduce(add, aligned(sums))
 
 
 class Partitions(Source):

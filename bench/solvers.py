@@ -158,5 +158,4 @@ LOGISTIC = {
 }
 POISSON = _each("scikit-learn", poisson, ["lbfgs", "newton-cholesky"])
 LASSO = {"Lasso Gram": partial(lasso, True), "Lasso": partial(lasso, False), "skglm": skglm}
-# saga comes first here, so that it is timed to the end.
-SPARSE_LOGISTIC = {**_each("scikit-learn", logistic, ["saga", "liblinear"]), "skglm": skglm}
+SPARSE_LOGISTIC = {**_each("scikit-learn", logistic, ["liblinear", "saga"]), "skglm": skglm}

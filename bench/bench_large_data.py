@@ -1,15 +1,13 @@
 """Rows on disk, and rows on a cluster."""
 
-import os
 import subprocess
 import sys
-from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
 import pytest
 from cases import Shape, nbytes, race, raw
-from distributed import Client, LocalCluster
+from cluster import two_workers
 from scipy.special import expit
 
 import gdfast
@@ -98,9 +96,7 @@ def test_chunks(measure, case, library):
 
 @pytest.fixture(scope="module")
 def client():
-    with patch.dict(os.environ):  # starting workers sets OMP_NUM_THREADS=1 in this process too
-        cluster = LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
-    with cluster, Client(cluster) as connected:
+    with two_workers() as connected:
         yield connected
 
 

@@ -2,14 +2,13 @@
 
 import os
 import tracemalloc
-from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 import reference
-from distributed import Client, LocalCluster
+from cluster import two_workers
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import parameters, problem
 from scipy.sparse import csr_array
@@ -45,9 +44,7 @@ def mapped(path, array, dtype=None, order="C"):
 
 @pytest.fixture(scope="module")
 def client():
-    with patch.dict(os.environ):  # starting workers sets OMP_NUM_THREADS=1 in this process too
-        cluster = LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
-    with cluster, Client(cluster) as connected:
+    with two_workers() as connected:
         yield connected
 
 

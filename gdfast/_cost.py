@@ -95,10 +95,7 @@ def moved(theta: Array, origin: Array | None, sign: float = 1.0) -> Array:
     if origin is None:
         return theta
     theta = theta.copy()
-    if theta.ndim == 2 and len(theta) == 1:  # the usual case, at a third of the overhead
-        theta[0, -1] += sign * kernels.inner_product(theta[0, :-1], origin, 1)
-    else:
-        theta[..., -1] += sign * np.einsum("...j,j->...", theta[..., :-1], origin)
+    kernels.move_intercepts(theta.reshape(-1, theta.shape[-1]), origin, sign)
     return theta
 
 

@@ -47,3 +47,11 @@ def standardise(
         metric[j] = 1 / size if spread > 0 else 0.0
         length += metric[j] * spread
     return length, any_centred
+
+
+def move_intercepts(double[:, ::1] theta not None, const double[::1] origin not None, double sign):
+    """Add sign * coefficients . origin to the intercept that ends each row of theta."""
+    cdef Py_ssize_t c, d = origin.shape[0]
+    require(theta.shape[1] == d + 1, "need one origin per column")
+    for c in range(theta.shape[0]):
+        theta[c, d] += sign * dot(&theta[c, 0], &origin[0], d)

@@ -96,8 +96,9 @@ def test_a_callback_sees_each_epoch_and_may_stop(method):
 
 
 @methods
-def test_recorded_parameters_are_in_the_callers_units(method):
-    X, y = problem()
+@pytest.mark.parametrize("d", [5, 19, 40])
+def test_recorded_parameters_are_in_the_callers_units(d, method):
+    X, y = problem(d=d)
     X = X * 50 + 1e4
     result = gdfast.fit(X, y, method=method, record="epoch", max_epochs=5, tol=None)
     costs = [reference.cost(X, y, theta[:-1], theta[-1])[0] for theta in result.history.params]

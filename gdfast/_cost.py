@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Callable
 from operator import methodcaller
 from typing import Any, Self
 
@@ -46,14 +45,12 @@ class Cost:
     def shifted(self, origin: Array | None) -> Self:
         return self if origin is None else self.replace(source=self.source.shifted(origin))
 
-    def value(
-        self,
-        theta: Array,
-        code: LossCode | None = None,
-        cancelled: Callable[[], bool] | None = None,
-    ) -> float:
-        total: float = self.source.total(methodcaller("loss", code or self.code, theta, cancelled))
-        return total / self.source.targets.weight + self.penalty(theta)
+    def value(self, theta: Array, code: LossCode | None = None) -> float:
+        total = self.source.total(methodcaller("loss", code or self.code, theta))
+        return self.from_total(total, theta)
+
+    def from_total(self, summed_loss: float, theta: Array) -> float:
+        return summed_loss / self.source.targets.weight + self.penalty(theta)
 
     def penalty(self, theta: Array) -> float:
         return kernels.penalise(theta, None, 1.0, self.ridge, self.l1)

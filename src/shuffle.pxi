@@ -1,7 +1,7 @@
 # A random permutation that is computed, not stored: any stretch of it costs only its own length.
 #
-# A keyed Feistel network permutes the integers below a power of two, and the values that are not
-# row numbers are dropped. Drawing from NumPy instead costs as much as an epoch over narrow rows.
+# A keyed Feistel network permutes the cells of a grid that just holds the rows, and the cells that
+# are not row numbers are dropped. Drawing from NumPy costs as much as an epoch over narrow rows.
 
 from libc.stdint cimport uint32_t
 
@@ -19,29 +19,34 @@ def permute(
     const uint32_t[::1] keys not None, uint64_t n, uint64_t cursor, Py_ssize_t[::1] out not None
 ):
     """Fill `out` with the next rows of the permutation of range(n), and return the new cursor."""
-    require(keys.shape[0] == ROUNDS and n < (<uint64_t>1) << 62, "bad keys or length")
-    cdef int bits = 8, r
-    while (<uint64_t>1) << bits < n:
+    require(keys.shape[0] == ROUNDS and n < (<uint64_t>1) << 58, "bad keys or length")
+    cdef int r, bits = 4
+    while (<uint64_t>4) << 2 * bits < 2 * n:
         bits += 1
-    cdef int low_bits = bits // 2, high_bits = bits - bits // 2
+    cdef uint32_t height = max((n >> bits) + 1, 16), raised
+    cdef uint64_t cells = <uint64_t>height << bits
     cdef uint32_t low[CANDIDATES]
     cdef uint32_t high[CANDIDATES]
     cdef uint64_t rows[CANDIDATES]
-    cdef Py_ssize_t i, filled = 0, wanted = out.shape[0]
+    cdef Py_ssize_t i, count, filled = 0, wanted = out.shape[0]
     cdef Py_ssize_t* target = &out[0]
     with nogil:
-        while filled < wanted and cursor < (<uint64_t>1) << bits:
+        while filled < wanted and cursor < cells:
             for i in range(CANDIDATES):
-                low[i] = <uint32_t>((cursor + i) & (((<uint64_t>1) << low_bits) - 1))
-                high[i] = <uint32_t>((cursor + i) >> low_bits)
+                low[i] = <uint32_t>((cursor + i) & (((<uint64_t>1) << bits) - 1))
+                high[i] = <uint32_t>((cursor + i) >> bits)
             for r in range(ROUNDS // 2):
                 for i in range(CANDIDATES):
-                    high[i] ^= scramble(low[i], keys[2 * r]) >> (32 - high_bits)
-                    low[i] ^= scramble(high[i], keys[2 * r + 1]) >> (32 - low_bits)
+                    raised = high[i] + <uint32_t>(
+                        <uint64_t>scramble(low[i], keys[2 * r]) * height >> 32
+                    )
+                    high[i] = min(raised, raised - height)  # modulo the height
+                    low[i] ^= scramble(high[i], keys[2 * r + 1]) >> (32 - bits)
             for i in range(CANDIDATES):
-                rows[i] = (<uint64_t>high[i] << low_bits) | low[i]
+                rows[i] = (<uint64_t>high[i] << bits) | low[i]
+            count = min(<uint64_t>CANDIDATES, cells - cursor)
             i = 0
-            while i < CANDIDATES and filled < wanted:
+            while i < count and filled < wanted:
                 target[filled] = rows[i]
                 filled += rows[i] < n
                 i += 1

@@ -8,7 +8,7 @@ cdef int begin(
     require(k > 0 and rows.table.d > 0, "need at least one output and one column")
     sweep.mode, sweep.table = mode, rows.table
     sweep.order = checked_order(&rows.table, order)
-    sweep.layout = layout_for(&rows.table, k)
+    sweep.stop, sweep.layout = sweep.order.count, layout_for(&rows.table, k)
     if mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == SPREAD:
         sweep.size = sweep.layout.size
     return 0
@@ -25,14 +25,14 @@ cdef int use_per_row(Sweep* sweep, const double[:, ::1] per_row, Py_ssize_t widt
 
 def sum_loss(
     Rows rows not None, tuple loss not None, const double[:, ::1] theta not None,
-    double[:, ::1] gradient, const Py_ssize_t[::1] order, Py_ssize_t threads, cancelled=None,
+    double[:, ::1] gradient, const Py_ssize_t[::1] order, Py_ssize_t threads,
 ):
     """(summed loss, summed weight), and the summed gradient if there is a place for it."""
     cdef Sweep sweep
     cdef Arena arena = Arena()
     begin(&sweep, VALUE if gradient is None else GRADIENT, rows, order, theta.shape[0])
     sweep.loss, sweep.params = as_loss(loss), laid_out(arena, &sweep.layout, theta)
-    cdef double* sums = run(&sweep, arena, threads, cancelled)
+    cdef double* sums = run(&sweep, arena, threads)
     if gradient is not None:
         export(&sweep.layout, sums, gradient)
     weighted = sweep.table.weights != NULL

@@ -31,9 +31,12 @@ cdef struct Sweep:
     const double* direction
     double* per_row  # one row of input or output for each position in the order
     Py_ssize_t size  # of the sums; the loss and the weight follow them
-    Py_ssize_t tile_rows, block_rows, first_block
+    Py_ssize_t tile_rows, block_rows
+    Py_ssize_t start, stop  # the positions that are left to read
     Tile* tiles
     double* partials
+    void (*errand)(void*) noexcept nogil  # other work, for one thread while the rest begin
+    void* errand_context
 
 
 cdef inline Py_ssize_t partial_size(const Sweep* sweep) noexcept nogil:
@@ -86,10 +89,15 @@ cdef inline void sweep_tile(
 
 cdef void sweep_block(void* context, Py_ssize_t block, Py_ssize_t seat) noexcept nogil:
     cdef const Sweep* sweep = <Sweep*>context
+    if sweep.errand != NULL:
+        if block == 0:
+            sweep.errand(sweep.errand_context)
+            return
+        block -= 1
     cdef Tile tile = sweep.tiles[seat]
     cdef double* sums = sweep.partials + block * partial_size(sweep)
-    cdef Py_ssize_t count, start = (sweep.first_block + block) * sweep.block_rows
-    cdef Py_ssize_t stop = min(start + sweep.block_rows, sweep.order.count)
+    cdef Py_ssize_t count, start = sweep.start + block * sweep.block_rows
+    cdef Py_ssize_t stop = min(start + sweep.block_rows, sweep.stop)
     memset(sums, 0, partial_size(sweep) * sizeof(double))
     while start < stop:
         count = min(sweep.tile_rows, stop - start)
@@ -119,7 +127,7 @@ cdef Py_ssize_t rows_per_column_tile(const Table* table) noexcept nogil:
 cdef Py_ssize_t plan(Sweep* sweep, bint by_column) noexcept nogil:
     """Set the sizes of tiles and blocks, and return the work in a block."""
     cdef const Table* table = &sweep.table
-    cdef Py_ssize_t length = row_length(table), k = sweep.layout.k
+    cdef Py_ssize_t length = row_length(table), k = sweep.layout.k, count = sweep.stop - sweep.start
     cdef Py_ssize_t row_work = work_per_row(table, k, sweep.loss.kind)
     sweep.tile_rows = rows_per_tile(table, k, sweep.loss.kind)
     if sweep.mode == GRAM:
@@ -131,23 +139,23 @@ cdef Py_ssize_t plan(Sweep* sweep, bint by_column) noexcept nogil:
         sweep.tile_rows = MOST_TILE_ROWS
     elif sweep.mode == MOMENTS:  # three sums for each column are dear to load and store
         sweep.tile_rows = max(sweep.tile_rows, 12)
-    sweep.tile_rows = clamp(sweep.order.count, 1, sweep.tile_rows)
-    cdef Py_ssize_t blocks = 1, work = row_work * sweep.order.count
+    sweep.tile_rows = clamp(count, 1, sweep.tile_rows)
+    cdef Py_ssize_t blocks = 1, work = row_work * count
     # Each block clears and adds its own sums, which must stay a small part of its work.
     while work // blocks >= 2 * max(SMALLEST_BLOCK, (64 if blocks > 1 else 4) * sweep.size):
         if blocks >= 16 and work // blocks <= LARGEST_BLOCK:
             break
         blocks *= 2
-    sweep.block_rows = round_up(max((sweep.order.count + blocks - 1) // blocks, 1), 8)
+    sweep.block_rows = round_up(max((count + blocks - 1) // blocks, 1), 8)
     return sweep.block_rows * row_work
 
 
-cdef double* run(Sweep* sweep, Arena arena, Py_ssize_t threads, cancelled=None) except NULL:
+cdef double* run(Sweep* sweep, Arena arena, Py_ssize_t threads) except NULL:
     """Return the sums over all rows, then the summed loss and weight."""
     cdef bint packed = sweep.mode == GRAM or sweep.mode == COPY
     cdef bint by_column = is_column_major(&sweep.table) and sweep.order.rows == NULL and not packed
     cdef Py_ssize_t i, block_work = plan(sweep, by_column), size = partial_size(sweep)
-    cdef Py_ssize_t blocks = max((sweep.order.count + sweep.block_rows - 1) // sweep.block_rows, 1)
+    cdef Py_ssize_t blocks = max((sweep.stop - sweep.start - 1) // sweep.block_rows, 0) + 1
     threads = clamp(threads, 1, min(blocks, blocks * block_work // WORK_PER_THREAD, MOST_THREADS))
     cdef Py_ssize_t wave = min(WORK_BETWEEN_SIGNALS // block_work, (1 << 20) // size)
     wave = min(max(wave, 1) * threads, blocks)
@@ -160,15 +168,15 @@ cdef double* run(Sweep* sweep, Arena arena, Py_ssize_t threads, cancelled=None) 
         sweep.tiles[i].in_place &= not packed
     # The first block's sums are the running total; later waves use the places after it.
     cdef double* total = arena.doubles((wave + (wave < blocks)) * size)
-    sweep.partials, sweep.first_block = total, 0
-    while sweep.first_block < blocks:
-        wave = min(wave, blocks - sweep.first_block)
-        share(sweep_block, sweep, wave, threads)
+    sweep.partials = total
+    while blocks:
+        wave = min(wave, blocks)
+        share(sweep_block, sweep, wave + (sweep.errand != NULL), threads)
         with nogil:
-            for i in range(1, wave + (sweep.first_block > 0)):
+            for i in range(1, wave + (sweep.partials != total)):
                 add_scaled(total, 1, total + i * size, size)
-        sweep.partials, sweep.first_block = total + size, sweep.first_block + wave
+        sweep.partials, sweep.errand = total + size, NULL
+        sweep.start += wave * sweep.block_rows
+        blocks -= wave
         PyErr_CheckSignals()
-        if cancelled is not None and cancelled():
-            raise InterruptedError("the pass was cancelled")
     return total

@@ -1,6 +1,6 @@
 """Rows in memory, and the kernels' sums over them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -98,12 +98,8 @@ class Block:
             weights = multiplier * (np.ones(len(rows)) if weights is None else weights)
         return Block(X, None if self.y is None else self.y[rows], weights, self.threads)
 
-    def loss(
-        self, code: LossCode, theta: Array, cancelled: Callable[[], bool] | None = None
-    ) -> float:
-        """A pass that can be `cancelled` runs beside other work, and leaves that a thread."""
-        threads = self.threads - (cancelled is not None)
-        return kernels.sum_loss(self.rows, code, theta, None, None, threads, cancelled)[0]
+    def loss(self, code: LossCode, theta: Array) -> float:
+        return kernels.sum_loss(self.rows, code, theta, None, None, self.threads)[0]
 
     def loss_and_gradient(self, code: LossCode, theta: Array) -> tuple[float, Array]:
         gradient = np.empty(theta.shape)

@@ -13,8 +13,6 @@ BUFFER_ENTRIES = 2**22
 
 
 class Chunks(Streamed):
-    concurrent = False  # the caller's function may share a file or a buffer between its passes
-
     def __init__(
         self, make_chunks: Callable[[], Iterable[Any]], kind: TargetKind, threads: int
     ) -> None:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import repeat
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -22,7 +23,7 @@ SLAB_ENTRIES = 2**18
 
 
 class Stretch(NamedTuple):
-    """Part of an epoch: `count` rows of a block, from `start` or else in the given order."""
+    """Part of an epoch: `size` rows of a block, after `start` others, in `order` or as stored."""
 
     block: Block
     order: Array | None
@@ -75,7 +76,6 @@ class Source(ABC):
     """Rows with targets. The constructor of each kind of source ends by calling `open`."""
 
     resident: Block | None = None  # all the rows, where they form one block
-    concurrent = True  # two passes may run at once
     origin: Array | None = None
 
     def open(self, kind: TargetKind, threads: int) -> None:
@@ -140,9 +140,9 @@ class InMemory(Source):
 
 
 def stretches_of(block: Block, size: int, rng: "np.random.Generator | None") -> Iterator[Stretch]:
-    if rng is None:
-        return (Stretch(block, None, i, min(size, block.n - i)) for i in range(0, block.n, size))
-    return (Stretch(block, rows, 0, len(rows)) for rows in row_orders(block.n, size, rng))
+    orders = repeat(None) if rng is None else row_orders(block.n, size, rng)
+    for start, order in zip(range(0, block.n, size), orders, strict=False):
+        yield Stretch(block, order, start, min(size, block.n - start))
 
 
 class Streamed(Source):

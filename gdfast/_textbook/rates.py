@@ -55,8 +55,9 @@ class Damping:
     The damping fades as the rate falls, so the minimum stays that of the caller's cost.
     """
 
-    def __init__(self, loss: Loss, scaling: Scaling, curvature: float) -> None:
-        self.scaling, self.curvature = scaling, curvature
+    def __init__(self, loss: Loss, scaling: Scaling, curvature: float, reach: float) -> None:
+        """`reach` is the full rate as one row of weight 1 feels it."""
+        self.scaling, self.curvature, self.full_reach = scaling, curvature, reach
         self.per_row = isinstance(loss, Poisson)
         self.seen: Block | None = None
 
@@ -69,9 +70,9 @@ class Damping:
             stiffness *= self.curvature
         return stiffness if block.weights is None else stiffness * block.weights
 
-    def applied(self, block: Block, reach: float) -> Block:
-        """`reach` is the rate as one row of weight 1 feels it."""
-        reach /= OVERSHOOT
+    def applied(self, block: Block, share: float) -> Block:
+        """For steps at this share of the full rate."""
+        reach = share * self.full_reach / OVERSHOOT
         if block is not self.seen:
             stiffness = self.stiffness(block)
             # Rates only fall from their first value, so no other row will ever need damping.

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,8 +70,7 @@ def advanced(old: Stream, cost: Cost, plan: Plan) -> Stream:
     if plan.schedule is None:
         rate = rates.safe_rate(cost, frame, curvature, batch_size)
         pace = _automatic_pace(new, cost, plan, walker, rate, batch_size)
-        reach = rate * weight_scale / batch_size
-        damping = partial(by_rows.damped, rates.Damping(cost.loss, frame, curvature), pace, reach)
+        damping = rates.Damping(cost.loss, frame, curvature, rate * weight_scale / batch_size)
     else:
         pace = Pace(plan.schedule)
         pace.factor, pace.best, pace.waited = old.plateau

@@ -54,14 +54,15 @@ class Tuning:
         return rates.rate_for(self.plan.optimizer, self.plain_rate, size)
 
     def damping(self) -> rates.Damping:
-        return rates.Damping(self.cost.loss, self.scaling, self.curvature)
+        source = self.cost.source
+        reach = self.plain_rate * source.n / source.targets.weight / self.batch_size
+        return rates.Damping(self.cost.loss, self.scaling, self.curvature, reach)
 
     def safe_rate(self) -> float:
         """For a caller to give as a constant: it needs no damping."""
-        source, stiffness = self.cost.source, self.damping().stiffness
-        stiffest = max(source.total(lambda block: [float(stiffness(block).max())]))
-        stiffest *= source.n / source.targets.weight / self.batch_size
-        return self.automatic_rate() / max(stiffest * self.plain_rate, 1.0)
+        damping = self.damping()
+        stiffest = max(self.cost.source.total(lambda block: [float(damping.stiffness(block).max())]))
+        return self.automatic_rate() / max(stiffest * damping.full_reach, 1.0)
 
     def floor(self) -> float:
         """An excess that counts as none, where the minimum is 0 and no share of it will do."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from gdfast._core import kernels
 from gdfast._cost import moved
-from gdfast._data.block import LossCode
+from gdfast._data.block import Block, LossCode
 from gdfast._data.sources import Stretch
 from gdfast._textbook.scaling import Scaling
 from gdfast._types import Array
@@ -30,6 +30,7 @@ class Walker:
         self.steps = self.averaged_steps = 0
         self.groups: tuple[Array, int] | None = None
         self.records = False
+        self.recorded: list[Array] = []
         self.go_to(theta)
 
     def go_to(self, theta: Array) -> None:
@@ -74,21 +75,40 @@ class Walker:
         return not (len(self.moments) or self.records or (self.l1 and self.total is not None))
 
     def walk(
-        self, stretch: Stretch, code: LossCode, batch_size: int, rates: Array, weight_scale: float
-    ) -> Array | None:
-        """Returns the parameters after each step, if it records them."""
-        block, order, start, _ = stretch
+        self,
+        stretch: Stretch,
+        code: LossCode,
+        batch_size: int,
+        rates: Array,
+        weight_scale: float,
+        damped: Block | None = None,
+        watched: Array | None = None,
+    ) -> float:
+        """Steps with the weights of `damped`, if given.
+
+        Returns the loss at `watched`, summed over as many rows, as they are stored.
+        """
+        block, order, start, size = stretch
         # A lazy step costs several times more for each entry than a plain one for each column.
         is_lazy = block.sparse and 4 * batch_size * block.stored < block.n * max(block.d, 64)
         groups = None
         if is_lazy and self.can_skip_zeros():
             groups = self.groups = self.groups or self.scaling.groups()
         record = np.empty((len(rates), *self.weights.shape)) if self.records else None
-        kernels.walk(
-            block.rows, code, self, order, start, batch_size, rates, weight_scale, groups, record
+        rows, first = (damped or block).rows, start if order is None else 0
+        watch = None if watched is None else (block.rows, watched, start, start + size, block.threads)
+        total = kernels.walk(
+            rows, code, self, order, first, batch_size, rates, weight_scale, groups, record, watch
         )
         self._count(len(rates))
-        return None if record is None else self.uncentred(record)
+        if record is not None:
+            self.recorded.append(self.uncentred(record))
+        return total
+
+    def take_record(self) -> Array | None:
+        """The parameters after each step since the last call, if it records them."""
+        recorded, self.recorded = self.recorded, []
+        return np.concatenate(recorded) if recorded else None
 
     def _count(self, steps: int) -> None:
         self.steps += steps

@@ -68,7 +68,7 @@ def walk(
     """Take one step for each rate, from position `start` of the order.
 
     `groups` is (each column's group, their number) to step lazily over sparse rows, or None.
-    Given `watched`, which is (rows, parameters, start, stop, threads), it returns their summed loss.
+    Given `watched`, (rows, parameters, start, stop, threads), it returns their summed loss.
     """
     cdef Walk job
     cdef Epoch* epoch = &job.epoch

@@ -67,8 +67,13 @@ def epochs(tuning: Tuning, walker: Walker, pace: Pace, supervisor: Supervisor) -
         pace.begin(number)
         if averages_recent:
             walker.restart_average()
-        stretches, watched = source.stretches(batch_size, size, plan.rng), theta if loss is None else None
-        total = walk_epoch(walker, stretches, cost.code, batch_size, weight_scale, pace, damping, watched)
+        stretches, watched = (
+            source.stretches(batch_size, size, plan.rng),
+            theta if loss is None else None,
+        )
+        total = walk_epoch(
+            walker, stretches, cost.code, batch_size, weight_scale, pace, damping, watched
+        )
         loss = cost.from_total(total, theta) if loss is None else loss
         if number == 0:
             supervisor.baseline = tuning.baseline(theta, loss)

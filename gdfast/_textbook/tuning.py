@@ -61,7 +61,9 @@ class Tuning:
     def safe_rate(self) -> float:
         """For a caller to give as a constant: it needs no damping."""
         damping = self.damping()
-        stiffest = max(self.cost.source.total(lambda block: [float(damping.stiffness(block).max())]))
+        stiffest = max(
+            self.cost.source.total(lambda block: [float(damping.stiffness(block).max())])
+        )
         return self.automatic_rate() / max(stiffest * damping.full_reach, 1.0)
 
     def floor(self) -> float:

@@ -96,7 +96,9 @@ class Walker:
             groups = self.groups = self.groups or self.scaling.groups()
         record = np.empty((len(rates), *self.weights.shape)) if self.records else None
         rows, first = (damped or block).rows, start if order is None else 0
-        watch = None if watched is None else (block.rows, watched, start, start + size, block.threads)
+        watch = (
+            None if watched is None else (block.rows, watched, start, start + size, block.threads)
+        )
         total = kernels.walk(
             rows, code, self, order, first, batch_size, rates, weight_scale, groups, record, watch
         )

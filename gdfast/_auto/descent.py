@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from gdfast._auto.line_search import Line, Point, search
-from gdfast._auto.memory import Memory
+from gdfast._core import kernels
 from gdfast._run import CONVERGED, Epoch, Solver, Verdict
 from gdfast._types import Array
 
@@ -27,7 +27,7 @@ class Proposal(NamedTuple):
 class Guide(ABC):
     """What the loop needs to know of a cost."""
 
-    memory: Memory
+    memory: kernels.Secants
     stalled = STALLED
 
     @abstractmethod

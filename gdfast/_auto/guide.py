@@ -1,15 +1,14 @@
 """Directions, and bounds on the distance left, for the cost of a linear model."""
 
 import math
-from functools import partial
 
 import numpy as np
 
 from gdfast._auto.curvature import LEAST_DAMPING, Curvature
 from gdfast._auto.descent import Guide, Proposal
 from gdfast._auto.line_search import Line, Point
-from gdfast._auto.memory import Memory, dot
 from gdfast._auto.preconditioners import Diagonal, Full
+from gdfast._core import dot, kernels
 from gdfast._run import SEPARABLE, Verdict
 from gdfast._types import EPSILON, Array
 from gdfast.losses import Softmax
@@ -19,7 +18,7 @@ class LinearGuide(Guide):
     def __init__(self, curvature: Curvature) -> None:
         self.curvature, self.cost, self.columns = curvature, curvature.cost, curvature.columns
         cost, targets = self.cost, self.cost.source.targets
-        self.memory = Memory(cost.k * (cost.d + 1), cost.source.threads)
+        self.memory = kernels.Secants(cost.k * (cost.d + 1), cost.source.threads)
         self.separation_level = cost.separation_level()
         is_regression = cost.loss.targets in ("real", "reals")
         self.target_size = max(-targets.low, targets.high) if is_regression else 1.0
@@ -43,7 +42,7 @@ class LinearGuide(Guide):
             curvature.is_constant or curvature.is_clipped
         ):
             sizes = curvature.model.column_sizes()
-        score_size = float(np.einsum("cj,j->", np.abs(point.x), sizes))
+        score_size = kernels.product_of_sizes(point.x, sizes)
         error = 2 * EPSILON * (score_size + self.target_size)
         level = curvature.model.level if curvature.model is not None else 0.0
         floor = (1.0 if curvature.is_constant else level) * error * error
@@ -99,15 +98,12 @@ class LinearGuide(Guide):
                 if (np.sign(target[:, :-1]) != np.sign(x[:, :-1])).any():
                     return self._change_of_support(point, target, gradient)
                 free[:, :-1] &= x[:, :-1] != 0
-        solve = partial(self._solve, free=free)
-        rescale = isinstance(model, Diagonal) or self.is_softmax
-        direction = self.memory.apply(gradient, solve, rescale, free)
-        direction *= -1
+        direction = self._direction(gradient, free)
         if orthant is not None:
             direction[(x == 0) & (direction * orthant < 0)] = 0.0
         slope = dot(gradient, direction, cost.source.threads)
         if self.knows_curvature():
-            decrement = dot(gradient, solve(gradient)) if self.memory else -slope
+            decrement = dot(gradient, self._solve(gradient, free)) if self.memory else -slope
             # Twice the quadratic's excess, which is what an exponential tail has left.
             bound = abs(decrement) * self.curvature.overweight
         else:  # the bound costs passes over the parameters, and is above the next step's gain
@@ -128,7 +124,26 @@ class LinearGuide(Guide):
             bound = abs(slope) * self.curvature.overweight
         return Proposal(Line(direction, slope, kinked=True), bound)
 
-    def _solve(self, gradient: Array, free: Array | None) -> Array:
+    def _direction(self, gradient: Array, free: Array | None) -> Array:
+        """Within the `free` parameters."""
+        rescale = isinstance(self.curvature.model, Diagonal) or self.is_softmax
+        if free is None:
+            return self.memory.direction(gradient, self._solve, rescale)
+        places = np.flatnonzero(free)
+
+        def whole(part: Array) -> Array:
+            expanded = np.zeros(gradient.shape)
+            expanded.ravel()[places] = part
+            return expanded
+
+        def solve(part: Array) -> Array:
+            return self._solve(whole(part), free).take(places)
+
+        if not (memory := self.memory.within(places)):
+            return -self._solve(gradient, free)
+        return whole(memory.direction(gradient.take(places), solve, rescale))
+
+    def _solve(self, gradient: Array, free: Array | None = None) -> Array:
         assert self.curvature.model is not None
         solved = self.curvature.model.solve(gradient, free)
         if self.is_softmax:

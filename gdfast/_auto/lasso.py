@@ -3,8 +3,7 @@
 import numpy as np
 
 from gdfast._auto.factor import Cholesky
-from gdfast._auto.memory import dot
-from gdfast._core import kernels
+from gdfast._core import dot, kernels
 from gdfast._types import Array
 
 MOST_ROUNDS = 100
@@ -53,5 +52,5 @@ def _newton_step(matrix: Array, l1: Array, x: Array, gradient: Array) -> bool:
 
 
 def _times(vector: Array, matrix: Array) -> Array:
-    product: Array = np.einsum("i,ij->j", vector, matrix)  # not BLAS: see `dot`
+    product: Array = np.einsum("i,ij->j", vector, matrix)  # not BLAS: see `inner_product`
     return product

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdfast._auto.memory import dot
+from gdfast._core import dot
 from gdfast._types import Array
 
 MOST_TRIALS = 60
 TRIALS_IN_NOISE = 3
 SUFFICIENT_DECREASE = 1e-4
 FLAT_ENOUGH = 0.9
+STEEP_WALL = 1e-3  # past this ratio of slopes, a cubic would back away too slowly
 
 
 class Point(NamedTuple):
@@ -29,6 +30,8 @@ class Line(NamedTuple):
     # With L1 the cost has kinks, so only its value is used, and x is held within `orthant`.
     kinked: bool = False
     orthant: Array | None = None
+    # Back off along a cubic. A linear model does better to stop short, before the rows that bend.
+    cubic: bool = False
 
 
 class Trial(NamedTuple):
@@ -77,7 +80,7 @@ def search(
             low = trial
         else:
             high = trial
-        step = _next_step(low, high, line.kinked)
+        step = _next_step(low, high, line)
         if high is not None and (high.step - low.step) * -line.slope < 0.01 * noise:
             break
     return best
@@ -93,7 +96,7 @@ def _on_parabola(start: Point, end: Point, share: float, descent: float) -> Poin
     return Point(start.x + share * (end.x - start.x), value, gradient)
 
 
-def _next_step(low: Trial, high: Trial | None, kinked: bool) -> float:
+def _next_step(low: Trial, high: Trial | None, line: Line) -> float:
     if high is None:
         return 8 * low.step
     width = high.step - low.step
@@ -103,9 +106,20 @@ def _next_step(low: Trial, high: Trial | None, kinked: bool) -> float:
     if math.isfinite(high.value):
         rise = (high.value - low.value) / width
         share = -low.slope / (2 * (rise - low.slope)) if rise > low.slope else 0.5
-        if high.slope > 0 and not kinked:
+        if high.slope > 0 and not line.kinked:
             # Slopes find the bottom of a parabola; the tangents' crossing finds that of a V.
-            share = -low.slope / (high.slope - low.slope)
+            turn = high.slope - low.slope
+            share = -low.slope / turn
             if high.value > low.value and high.slope > rise:
-                share = min(share, 2 * (high.slope - rise) / (high.slope - low.slope))
-    return low.step + width * min(max(share, 0.1 if low.step > 0 else 1e-3), 0.5 if kinked else 0.9)
+                if line.cubic and share > STEEP_WALL:
+                    share = _bottom_of_cubic(low.slope / turn, high.slope / turn, rise / turn)
+                share = min(share, 2 * (high.slope - rise) / turn)
+    least, most = 0.1 if low.step > 0 else 1e-3, 0.5 if line.kinked else 0.9
+    return low.step + width * min(max(share, least), most)
+
+
+def _bottom_of_cubic(first: float, last: float, mean: float) -> float:
+    """On [0, 1], given its slopes at the ends, which differ by 1, and its mean slope."""
+    bend = first + last - 3 * mean
+    root = math.sqrt(bend * bend - first * last)
+    return 1 - (last + root - bend) / (1 + 2 * root)

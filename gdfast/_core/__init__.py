@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 else:
     kernels = importlib.import_module(f"{__name__}.{ISA}")
 
+dot = kernels.inner_product
 kernels.allow_streaming(is_amd())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=kernels.dismiss_helpers, after_in_child=kernels.forget_helpers)
 
-__all__ = ["AVAILABLE", "ISA", "kernels"]
+__all__ = ["AVAILABLE", "ISA", "dot", "kernels"]

@@ -8,7 +8,8 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._auto.line_search import Point
-from gdfast._data.arrays import as_float64, as_floats
+from gdfast._core import dot
+from gdfast._data.arrays import FLOAT64, as_float64, as_floats
 from gdfast._data.orders import row_orders
 from gdfast._textbook.plan import DEFAULT_BATCH_SIZE
 from gdfast._types import EPSILON, Array
@@ -49,7 +50,7 @@ class Function:
 
     def __call__(self, x: Array, *rows: Array) -> tuple[float, Array]:
         answer = self.fun(self.outward(x), *rows)
-        if not isinstance(answer, tuple | list) or len(answer) != 2:
+        if not isinstance(answer, (tuple, list)) or len(answer) != 2:
             raise TypeError(f"fun must return (value, gradient); got {type(answer).__name__}")
         value, gradient = answer[0], as_floats("the gradient from fun", answer[1])
         if not isinstance(value, float):
@@ -61,19 +62,23 @@ class Function:
             raise ValueError(
                 f"fun returned a gradient of shape {gradient.shape}, but x0 has shape {self.shape}"
             )
-        if min(gradient.itemsize, self.dtype.itemsize) == 4:
+        if gradient.itemsize == 4 or self.dtype.itemsize == 4:
             self.epsilon = float(np.finfo(np.float32).eps)
         return float(value), gradient.ravel()
 
     def whole(self, x: Array) -> Point:
         """The cost over all the rows."""
-        value, gradient = 0.0, np.zeros(x.shape)
-        for rows in self.batches(None):
-            share = len(rows[0]) / self.n if rows else 1.0
-            part, slope = self(x, *rows)
-            value += share * part
-            gradient += share * slope
-        self.saw_nan |= math.isnan(value) or (math.isfinite(value) and math.isnan(gradient.sum()))
+        if self.by_rows:
+            value, gradient = 0.0, np.zeros(x.shape)
+            for (rows,) in self.batches(None):
+                part, slope = self(x, rows)
+                value += len(rows) / self.n * part
+                gradient += len(rows) / self.n * slope
+        else:
+            value, gradient = self(x)
+            gradient = gradient.astype(FLOAT64)  # a copy: fun may reuse its array
+        if math.isnan(value) or (math.isfinite(value) and math.isnan(dot(gradient, gradient))):
+            self.saw_nan = True
         return Point(x, value, gradient)
 
 

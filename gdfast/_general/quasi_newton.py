@@ -1,12 +1,14 @@
 """The default solver's loop on a cost of which nothing is known but values and gradients."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from gdfast._auto.descent import DEFAULT_TOL, Guide, Proposal, descend
 from gdfast._auto.line_search import Line, Point
-from gdfast._auto.memory import Memory, dot
+from gdfast._core import dot, kernels
 from gdfast._general.function import Function, require_finite
 from gdfast._run import Solver, Verdict
 from gdfast._types import Array
@@ -22,15 +24,15 @@ class _AnyCostGuide(Guide):
     )
 
     def __init__(self, function: Function, first: Point) -> None:
-        self.function, self.first, self.memory = function, first, Memory(first.x.size, 1)
-        self.scale = np.ones(first.x.size)
+        self.function, self.first, self.memory = function, first, kernels.Secants(first.x.size, 1)
+        self.solve: Callable[[Array], Array] = np.ndarray.copy  # the preconditioner
         self.restarted_at = math.inf
 
     def evaluate(self, x: Array) -> Point:
         return self.function.whole(x)
 
     def rounding(self, point: Point) -> tuple[float, float]:
-        epsilon, slope = self.function.epsilon, dot(np.abs(point.x), np.abs(point.gradient))
+        epsilon, slope = self.function.epsilon, kernels.product_of_sizes(point.x, point.gradient)
         floor = 16 * epsilon * slope + epsilon**2 * abs(self.first.value)
         return 8 * epsilon * abs(point.value) + floor, floor
 
@@ -39,19 +41,19 @@ class _AnyCostGuide(Guide):
 
     def moved(self, old: Point, new: Point, step: float) -> None:
         super().moved(old, new, step)
-        if old.value - new.value > self.rounding(new)[0]:
+        if self.function.saw_nan and old.value - new.value > self.rounding(new)[0]:
             self.function.saw_nan = False
 
     def propose(self, point: Point, aim: float) -> Proposal:
         gradient = point.gradient
-        if not gradient.any():
+        if not (dot(gradient, gradient) or gradient.any()):
             return Proposal(Line(gradient, 0.0), 0.0)
-        direction = -self.memory.apply(gradient, lambda vector: self.scale * vector, rescale=True)
+        direction = self.memory.direction(gradient, self.solve, True)
         if not self.memory:
             direction *= max(np.abs(point.x).max(), 1.0) / np.abs(direction).max()
             if 0 < 2 * abs(point.value) < -dot(gradient, direction):
                 direction *= max(2 * abs(point.value) / -dot(gradient, direction), 1e-6)
-        return Proposal(Line(direction, dot(gradient, direction)), math.inf)
+        return Proposal(Line(direction, dot(gradient, direction), cubic=True), math.inf)
 
     def reconsider(self, point: Point) -> bool:
         """Start afresh, in the units of x, for as long as that brings a real gain."""
@@ -61,7 +63,8 @@ class _AnyCostGuide(Guide):
         if self.restarted_at - point.value <= 1e-12 * abs(point.value) + noise:
             return False
         self.restarted_at = point.value
-        self.scale = np.maximum(np.abs(point.x), 1e-8 * np.abs(point.x).max()) ** 2 + 1e-300
+        scale = np.maximum(np.abs(point.x), 1e-8 * np.abs(point.x).max()) ** 2 + 1e-300
+        self.solve = partial(np.multiply, scale)
         return True
 
 

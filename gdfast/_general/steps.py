@@ -6,7 +6,7 @@ from itertools import count, islice
 
 import numpy as np
 
-from gdfast._auto.memory import dot
+from gdfast._core import dot
 from gdfast._general.function import Function, require_finite
 from gdfast._general.quasi_newton import quasi_newton
 from gdfast._run import Solver

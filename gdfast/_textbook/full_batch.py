@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gdfast._auto.memory import dot
+from gdfast._core import dot
 from gdfast._run import Epoch, Solver
 from gdfast._textbook.pace import Guard, Pace
 from gdfast._textbook.supervisor import Supervisor

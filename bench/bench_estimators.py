@@ -14,7 +14,8 @@ from sklearn.neural_network import MLPClassifier
 import gdfast
 
 BOTH = ["gdfast", "scikit-learn"]
-CHUNKS = [Shape(256, 10), Shape(256, 100), Shape(256, 1000), Text(256, 50_000, 60)]
+CHUNKS = [Shape(256, 10), Shape(256, 100), Shape(256, 1000)]
+CHUNKS += [Text(256, 50_000, 60), Text(256, 2**20, 60)]
 
 
 @race(CHUNKS, BOTH, quick=["256 x 100"])

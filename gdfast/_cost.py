@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import cached_property
 from operator import methodcaller
 from typing import Any, Self
 
@@ -34,8 +35,13 @@ class Cost:
             self.k * self.d,
             "use fewer columns or outputs",
         )
-        self.ridge = np.empty(self.d)
-        self.ridge.fill(self.l2)
+
+    @cached_property
+    def ridge(self) -> Array:
+        """Each column's L2 penalty."""
+        ridge = np.empty(self.d)
+        ridge.fill(self.l2)
+        return ridge
 
     def replace(self, **changes: Any) -> Self:
         changed = copy.copy(self)

@@ -1,6 +1,27 @@
 # Arithmetic on column statistics. A stream does it for every chunk, where NumPy's calls add up.
 
-from libc.math cimport frexp, ldexp
+cdef enum:
+    UNEVEN = 2047
+    LEVELS = 2048
+
+
+cdef inline Py_ssize_t level_of(double metric) noexcept nogil:
+    """A number for each power of two and for 0; UNEVEN for any other metric."""
+    cdef Bits bits
+    bits.value = metric
+    return UNEVEN if bits.word << 12 else (bits.word >> 52) & UNEVEN
+
+
+cdef inline double power_of_four_near(double x) noexcept nogil:
+    """Within a factor of 2 of a positive x."""
+    cdef Bits bits
+    bits.value = x
+    bits.word = ((bits.word >> 52) | 1) << 52
+    return bits.value
+
+
+cdef inline bint is_rare(double nonzero, double rows) noexcept nogil:
+    return 2 * nonzero < rows
 
 
 def merge_moments(
@@ -12,10 +33,13 @@ def merge_moments(
     cdef double gap, share_of_a = 1 - share_of_b
     require(a.shape[0] == b.shape[0] == out.shape[0] == 3, "wrong shape")
     require(a.shape[1] == b.shape[1] == d, "wrong width")
+    # Apart, the loops have few enough arrays for the compiler to vectorise them.
+    for j in range(d):
+        out[0, j] = a[0, j] + b[0, j]
+    for j in range(d):
+        out[1, j] = a[1, j] + share_of_b * (b[1, j] - a[1, j])
     for j in range(d):
         gap = b[1, j] - a[1, j]
-        out[0, j] = a[0, j] + b[0, j]
-        out[1, j] = a[1, j] + share_of_b * gap
         out[2, j] = share_of_a * (a[2, j] + share_of_b * gap * gap) + share_of_b * b[2, j]
 
 
@@ -27,26 +51,29 @@ def standardise(
 
     Returns (a scaled row's mean squared length, whether any column is centred).
     """
-    cdef Py_ssize_t j, d = moments.shape[1]
+    cdef Py_ssize_t i, count, start = 0, d = moments.shape[1]
     require(moments.shape[0] == 3 and centre.shape[0] == d and metric.shape[0] == d + 1, "shape")
-    cdef double mean, spread, size, length = centred
-    cdef bint is_rare, any_centred = False
-    cdef int exponent
+    cdef double spreads[STRETCH]
+    cdef double mean, spread, size, nonzero, length = centred
+    cdef Py_ssize_t centres = 0
     metric[d] = centred
-    for j in range(d):
-        mean, spread, is_rare = moments[1, j], moments[2, j], 2 * moments[0, j] < rows
-        centre[j] = mean if centred and not is_rare else 0.0
-        any_centred |= centre[j] != 0
-        if is_rare or not centred:
-            spread += mean * mean
-        size = spread + penalty
-        if is_rare and spread > 0:
+    while start < d:
+        count = min(d - start, STRETCH)
+        for i in range(count):
+            mean, nonzero = moments[1, start + i], moments[0, start + i]
+            size = 0.0 if is_rare(nonzero, rows) | (centred == 0) else mean
+            centre[start + i] = size
+            centres += size != 0
+            spreads[i] = moments[2, start + i] + (mean - size) * (mean - size)
+        for i in range(count):
+            spread, nonzero = spreads[i], moments[0, start + i]
             # The odd factor keeps tidy values off the boundaries, where rounding would decide.
-            frexp(0.707 * (spread * rows / moments[0, j] + penalty), &exponent)
-            size = ldexp(1, exponent & ~1)
-        metric[j] = 1 / size if spread > 0 else 0.0
-        length += metric[j] * spread
-    return length, any_centred
+            size = power_of_four_near(0.707 * (spread * rows / max(nonzero, 1.0) + penalty))
+            size = 1 / (size if is_rare(nonzero, rows) else spread + penalty)
+            metric[start + i] = size if spread > 0 else 0.0
+        length += dot(&metric[start], spreads, count)
+        start += count
+    return length, centres > 0
 
 
 def move_intercepts(double[:, ::1] theta not None, const double[::1] origin not None, double sign):

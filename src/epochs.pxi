@@ -33,7 +33,7 @@ cdef inline double centre_score(const Epoch* epoch, Py_ssize_t c) noexcept nogil
     cdef double total = 0
     cdef Py_ssize_t j
     if layout.column_step == 1:
-        return dot(centre, weights, padded(layout.d))
+        return dot(centre, weights, layout.intercepts)
     for j in range(layout.d):
         total += centre[j * layout.column_step] * weights[j * layout.column_step]
     return total
@@ -45,7 +45,7 @@ cdef inline void centre_gradient(const Epoch* epoch, Py_ssize_t c) noexcept nogi
     cdef double* gradient = epoch.gradient + c * layout.output_step
     cdef double slope = epoch.gradient[intercept_at(layout, c)]
     cdef Py_ssize_t j, step = layout.column_step
-    for j in range(padded(layout.d) if step == 1 else layout.d):
+    for j in range(layout.intercepts if step == 1 else layout.d):
         gradient[j * step] -= slope * centre[j * step]
 
 

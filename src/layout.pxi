@@ -2,6 +2,7 @@
 #
 # Python's layout is plain: for each output its coefficients, then its intercept. Sparse rows with
 # several outputs store the transpose, so that one entry of X meets all its outputs in one place.
+# With one output they use Python's arrays as they are, which may be far larger than the rows.
 
 cdef struct Layout:
     Py_ssize_t k, d, size
@@ -13,6 +14,8 @@ cdef Layout layout_for(const Table* table, Py_ssize_t k) noexcept nogil:
     if table.sparse and k > 1:
         step = padded(k)
         return Layout(k, d, (d + 1) * step, 1, step, d * step)
+    if table.sparse:
+        return Layout(1, d, d + 1, d + 1, 1, d)
     step = padded(d) + LANES
     return Layout(k, d, k * step, step, 1, padded(d))
 
@@ -51,6 +54,8 @@ cdef double* laid_out(Arena arena, const Layout* layout, const double[:, ::1] pl
         plain.shape[0] == layout.k and plain.shape[1] == layout.d + 1,
         "parameters must have one row per output and one column per feature, then the intercept",
     )
+    if layout.k == 1 and layout.size == layout.d + 1:
+        return <double*>&plain[0, 0]
     cdef double* inner = arena.zeros(layout.size)
     convert(layout, inner, <double*>&plain[0, 0], True)
     return inner

@@ -88,17 +88,27 @@ cdef inline void lazy_push(
                 u[j * step + c] += lag * x
 
 
+cdef inline void fold_groups(
+    const Descent* descent, const Lazy* lazy, Py_ssize_t d, Py_ssize_t k, Py_ssize_t step
+) noexcept nogil:
+    cdef double* v = descent.position
+    cdef double* u = descent.total
+    cdef Py_ssize_t c, j
+    for j in range(d):
+        for c in range(k):
+            if u != NULL:
+                u[j * step + c] += lazy.factors[lazy.group_of[j]] * v[j * step + c]
+            v[j * step + c] *= lazy.factor[lazy.group_of[j]]
+
+
 cdef void settle(const Epoch* epoch, Lazy* lazy) noexcept nogil:
     """Fold the groups' running numbers into the arrays, and start them afresh."""
     cdef const Descent* descent = &epoch.descent
-    cdef Py_ssize_t c, j, i, group
-    for j in range(epoch.layout.d):
-        group = lazy.group_of[j]
-        for c in range(epoch.layout.k):
-            i = j * epoch.layout.column_step + c
-            if descent.total != NULL:
-                descent.total[i] += lazy.factors[group] * descent.position[i]
-            descent.position[i] *= lazy.factor[group]
+    cdef Py_ssize_t group
+    if epoch.layout.k == 1:
+        fold_groups(descent, lazy, epoch.layout.d, 1, 1)
+    else:
+        fold_groups(descent, lazy, epoch.layout.d, epoch.layout.k, epoch.layout.column_step)
     for group in range(lazy.groups):
         lazy.threshold[group] *= lazy.factor[group]
         lazy.factor[group], lazy.factors[group] = 1, 0
@@ -245,31 +255,52 @@ cdef inline void lazy_typed(Epoch* epoch, Lazy* lazy, const real* values) noexce
         lazy_variant(epoch, lazy, values, <const int*>epoch.table.columns)
 
 
-cdef int prepare_lazy(
-    Lazy* lazy, Arena arena, const Epoch* epoch, const int[::1] group_of, Py_ssize_t groups
-) except -1:
-    cdef Py_ssize_t j, i, d = epoch.layout.d, k = epoch.layout.k
-    require(group_of.shape[0] == d and 0 < groups <= d, "need a group for each column")
+cdef Py_ssize_t group_columns(const Epoch* epoch, int* group_of, int* firsts) noexcept nogil:
+    """Returns the number of groups. Only powers of two are shared by many columns."""
+    cdef int by_level[LEVELS]
+    cdef int group, groups = 0
+    cdef Py_ssize_t j, level
+    cdef const double* metric = epoch.descent.metric
+    cdef Py_ssize_t step = epoch.layout.column_step
+    memset(by_level, -1, sizeof(by_level))
+    for j in range(epoch.layout.d):
+        level = level_of(metric[j * step])
+        group = by_level[level]
+        if group < 0:
+            group, firsts[groups] = groups, j
+            groups += 1
+            if level != UNEVEN:
+                by_level[level] = group
+        group_of[j] = group
+    return groups
+
+
+cdef int prepare_lazy(Lazy* lazy, Arena arena, const Epoch* epoch) except -1:
+    cdef Py_ssize_t j, i, group, d = epoch.layout.d, k = epoch.layout.k
+    require(d < 2147483647, "too many columns for lazy steps")
+    cdef int* group_of = <int*>arena.take(2 * d * sizeof(int))
+    cdef Py_ssize_t groups = group_columns(epoch, group_of, group_of + d)
     cdef double* metric = arena.zeros(6 * groups)
-    lazy.groups, lazy.metric, lazy.centred = groups, metric, 0
-    lazy.group_of = <const int*>memcpy(arena.take(d * sizeof(int)), &group_of[0], d * sizeof(int))
+    lazy.groups, lazy.group_of, lazy.metric, lazy.centred = groups, group_of, metric, 0
     lazy.factor, lazy.factors = metric + groups, metric + 2 * groups
     lazy.threshold, lazy.stride = metric + 3 * groups, metric + 4 * groups
     lazy.lag = metric + 5 * groups
-    lazy.centre_columns = <long long*>arena.take(d * sizeof(long long))
-    lazy.centre_values = arena.doubles(d)
     lazy.slopes = arena.doubles(epoch.batch_size * k)
     lazy.offsets = arena.doubles(k)
     lazy.is_large = epoch.layout.size * sizeof(double) > CACHED_BYTES // 8
-    for j in range(d):
-        require(0 <= group_of[j] < groups, "a column's group is out of range")
-        i = j * epoch.layout.column_step
-        metric[group_of[j]], lazy.factor[group_of[j]] = epoch.descent.metric[i], 1
+    for group in range(groups):
+        i = group_of[d + group] * epoch.layout.column_step
+        metric[group], lazy.factor[group] = epoch.descent.metric[i], 1
         if epoch.descent.l1 > 0:
-            lazy.threshold[group_of[j]] = epoch.descent.threshold[i]
-        if epoch.centre != NULL and epoch.centre[i] != 0:
+            lazy.threshold[group] = epoch.descent.threshold[i]
+    if epoch.centre == NULL:
+        return 0
+    lazy.centre_columns = <long long*>arena.take(d * sizeof(long long))
+    lazy.centre_values = arena.doubles(d)
+    for j in range(d):
+        if epoch.centre[j * epoch.layout.column_step] != 0:
             lazy.centre_columns[lazy.centred] = j
-            lazy.centre_values[lazy.centred] = -epoch.centre[i]
+            lazy.centre_values[lazy.centred] = -epoch.centre[j * epoch.layout.column_step]
             lazy.centred += 1
     return 0
 

@@ -64,6 +64,26 @@ cdef inline void sparse_moments(
             sums[2] += weight * x * x
 
 
+cdef inline Py_ssize_t centre_sums(
+    const double* sums, Py_ssize_t column_step, Py_ssize_t step, Py_ssize_t d, const double* pivot,
+    double weight, double* out
+) noexcept nogil:
+    """Turn the sums into column_moments' answer."""
+    cdef Py_ssize_t j, extreme = d
+    cdef double offset, square
+    cdef bint is_usable
+    for j in range(d):
+        out[j] = sums[j * column_step]
+    for j in range(d):
+        offset = sums[j * column_step + step] / weight
+        square = sums[j * column_step + 2 * step] / weight
+        is_usable = (square < 1e290) & ((square > 1e-290) | (offset == 0))
+        extreme = min(extreme, d if is_usable else j)
+        out[d + j] = pivot[j] + offset
+        out[2 * d + j] = max(square - offset * offset, 1e-15 * square)
+    return extreme if extreme < d else -1
+
+
 cdef inline void sparse_gram(
     Tile* tile, const real** lines, const index** columns, double* out
 ) noexcept nogil:

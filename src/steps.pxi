@@ -92,7 +92,7 @@ cdef class Slots:
             inner = &array[0, 0]
         else:
             inner = laid_out(self.arena, &self.layout, array)
-        self.lent.append((array, <size_t>inner, changes and not self.plain))
+        self.lent.append((array, <size_t>inner, changes and inner != &array[0, 0]))
         return inner
 
     cdef int open(self, Descent* descent, walker) except -1:

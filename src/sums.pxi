@@ -92,23 +92,16 @@ def column_moments(
     """
     cdef Sweep sweep
     cdef Arena arena = Arena()
-    cdef Py_ssize_t j, extreme = -1, d = rows.table.d
+    cdef Py_ssize_t d = rows.table.d
     begin(&sweep, MOMENTS, rows, None, 1)
     require(pivot.shape[0] == d and out.shape[0] == 3 and out.shape[1] == d, "wrong width")
     sweep.size, sweep.table.outputs = 3 * padded(d), 0
-    sweep.params = <double*>memcpy(arena.zeros(padded(d)), &pivot[0], d * sizeof(double))
+    if not rows.table.sparse:
+        sweep.params = <double*>memcpy(arena.zeros(padded(d)), &pivot[0], d * sizeof(double))
     cdef double* sums = run(&sweep, arena, threads)
-    cdef Py_ssize_t column_step = 3 if rows.table.sparse else 1
-    cdef Py_ssize_t step = 1 if rows.table.sparse else padded(d)
-    cdef double offset, square
-    for j in range(d - 1, -1, -1):
-        offset = sums[j * column_step + step] / (weight or 1)
-        square = sums[j * column_step + 2 * step] / (weight or 1)
-        if not square < 1e290 or (square <= 1e-290 and offset != 0):
-            extreme = j
-        out[0, j], out[1, j] = sums[j * column_step], pivot[j] + offset
-        out[2, j] = max(square - offset * offset, 1e-15 * square)
-    return extreme
+    if rows.table.sparse:
+        return centre_sums(sums, 3, 1, d, &pivot[0], weight or 1, &out[0, 0])
+    return centre_sums(sums, 1, padded(d), d, &pivot[0], weight or 1, &out[0, 0])
 
 
 def sum_gram(

@@ -11,7 +11,7 @@ cdef struct Walk:
     Lazy lazy
 
 
-cdef int choose_loop(Walk* job, Arena arena, groups) except -1:
+cdef int choose_loop(Walk* job, Arena arena, bint lazily) except -1:
     cdef Epoch* epoch = &job.epoch
     cdef const Table* table = &epoch.table
     cdef Py_ssize_t k = epoch.layout.k
@@ -20,10 +20,10 @@ cdef int choose_loop(Walk* job, Arena arena, groups) except -1:
         is_column_major(table) and epoch.order.rows == NULL and epoch.batch_size == table.n > 1
     )
     epoch.tile_rows = rows_per_tile(table, k, epoch.loss.kind)
-    if groups is not None:
+    if lazily:
         require(simple and table.sparse, "only plain steps on sparse rows can be lazy")
         job.loop = LAZY
-        prepare_lazy(&job.lazy, arena, epoch, groups[0], groups[1])
+        prepare_lazy(&job.lazy, arena, epoch)
     elif (
         simple and not table.sparse and epoch.batch_size == 1 and k == 1
         and epoch.loss.kind != SOFTMAX and epoch.descent.l1 == 0
@@ -62,12 +62,11 @@ cdef double steps_and_loss(Walk* job, Arena arena, tuple watched) except? -1:
 
 def walk(
     Rows rows not None, tuple loss not None, walker, const Py_ssize_t[::1] order, Py_ssize_t start,
-    Py_ssize_t batch_size, const double[:] rates not None, double weight_scale, groups,
+    Py_ssize_t batch_size, const double[:] rates not None, double weight_scale, bint lazily,
     double[:, :, ::1] record, tuple watched,
 ):
     """Take one step for each rate, from position `start` of the order.
 
-    `groups` is (each column's group, their number) to step lazily over sparse rows, or None.
     Given `watched`, (rows, parameters, start, stop, threads), it returns their summed loss.
     """
     cdef Walk job
@@ -95,7 +94,7 @@ def walk(
             "record has the wrong shape",
         )
         epoch.record = &record[0, 0, 0]
-    choose_loop(&job, arena, groups)
+    choose_loop(&job, arena, lazily)
 
     cdef double total = 0
     if watched is None:

@@ -78,9 +78,22 @@ def walk(
     batch_size: int,
     rates: Array,
     weight_scale: float,
-    groups: tuple[Array, int] | None,
+    lazily: bool,
     record: Array | None,
     watched: tuple[Rows, Array, int, int, int] | None,
+) -> float: ...
+def renumber_columns(rows: Rows, also: Array, used: Array, ranks: Array) -> int: ...
+def copy_columns(whole: Array, columns: Array, part: Array, back: bool) -> None: ...
+def top_elsewhere(metric: Array, columns: Array) -> float: ...
+def rejoin(
+    whole: Any,
+    part: Any,
+    columns: Array,
+    rates: Array,
+    l2: float,
+    l1: float,
+    share: float,
+    averaged: bool,
 ) -> float: ...
 def permute(keys: Array, n: int, cursor: int, out: Array) -> int: ...
 def factor_in_place(matrix: Array) -> bool: ...

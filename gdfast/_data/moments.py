@@ -41,8 +41,9 @@ class Moments:
 
     def distant(self) -> Array:
         """The columns that lie far from zero in every row."""
-        mean = self.mean
-        distant: Array = (mean * mean > FAR * FAR * self.variance) & (self.nonzero == self.rows)
+        distant: Array = self.nonzero == self.rows
+        if np.count_nonzero(distant):
+            distant &= self.mean * self.mean > FAR * FAR * self.variance
         return distant
 
     def origin(self) -> Array | None:

@@ -85,9 +85,8 @@ class Source(ABC):
         if survey is None:
             raise ValueError("X has no rows: 0 sample(s) while a minimum of 1 is required")
         if not 0 < survey.targets.weight < np.inf:
-            raise ValueError(
-                "sample_weight must have a finite sum above zero; weights are all zero"
-            )
+            cause = "the sum overflows" if survey.targets.weight else "weights are all zero"
+            raise ValueError(f"sample_weight must have a finite sum above zero; {cause}")
         self.targets, self._moments, self.names = survey.targets, survey.moments, survey.names
         self.n, self.d = survey.targets.n, survey.d
         self.stored, self.sparse = survey.stored, survey.sparse

@@ -38,7 +38,7 @@ def top_curvature(cost: Cost, scaling: Scaling, batch_size: float) -> float:
 def safe_rate(cost: Cost, scaling: Scaling, curvature: float, batch_size: float) -> float:
     """For plain descent. A batch size of infinity is the full batch, which has no noise."""
     top = top_curvature(cost, scaling, batch_size) if batch_size > 1 else 0.0
-    l2 = cost.l2 and cost.l2 * float(scaling.metric[:-1].max())
+    l2 = cost.l2 and cost.l2 * max(float(scaling.metric[:-1].max()), scaling.absent_metric)
     return 1 / (curvature * (top + HEADROOM * scaling.mean_norm / batch_size) + l2 or 1.0)
 
 

@@ -16,11 +16,7 @@ class Scaling(NamedTuple):
     centre: Array | None  # (d,)
     metric: Array  # (d + 1,)
     mean_norm: float = 0.0  # of a scaled row, squared, with its 1 for the intercept
-
-    def groups(self) -> tuple[Array, int]:
-        """Each column's group of equal metrics, and the number of groups."""
-        metrics = np.unique(self.metric[:-1])
-        return np.searchsorted(metrics, self.metric[:-1]).astype(np.int32), len(metrics)
+    absent_metric: float = 0.0  # the highest among columns that are left out, but decay too
 
     def norms(self, block: Block) -> Array:
         """Each scaled row's squared length."""

@@ -1,8 +1,9 @@
 """Descent on rows that are seen once, a chunk at a time, with nothing known in advance."""
 
+import copy
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +39,10 @@ class Stream:
     targets: Targets | None = None
     metric: Array | None = None
     optimizer_moments: Array | None = None
+    # Set while chunks update only their own columns: see wide_stream.
+    counted: Array | None = None  # the weight of the rows that each column's moments cover
+    common: Array | None = None  # the columns that are mostly non-zero
+    rare_norms: float = 0.0  # the other columns' part in the summed squares of the scaled rows
 
     def stored(self) -> dict[str, Any]:
         """As plain arrays and numbers."""
@@ -45,7 +50,7 @@ class Stream:
 
     @staticmethod
     def restored(state: dict[str, Any]) -> "Stream":
-        stream = Stream(**state)
+        stream = Stream(**copy.deepcopy(state))  # a loader's arrays may be read-only or shared
         stream.rng = np.random.default_rng(0)
         stream.rng.bit_generator.state = state["rng"]
         stream.moments = state["moments"] and Moments(**state["moments"])
@@ -53,10 +58,27 @@ class Stream:
         return stream
 
 
-def advanced(old: Stream, cost: Cost, plan: Plan) -> Stream:
-    """The stream after one epoch over the chunk behind `cost`. On an error, `old` is intact."""
+class Passage(NamedTuple):
+    """A stream after a chunk, and how it got there."""
+
+    stream: Stream
+    pace: Pace | None  # None if the steps were undone
+    share: float = 0.0  # of the way that `reported` moved
+    averaged: bool = False  # towards the mean of the steps, not the last
+
+
+def advanced(
+    old: Stream, cost: Cost, plan: Plan, absent_norms: float = 0.0, absent_metric: float = 0.0
+) -> Passage:
+    """One epoch over the chunk behind `cost`. `old` is left intact.
+
+    The last two arguments are the summed squares and top metric of columns that are left out.
+    """
     source, new = cost.source, Stream(**vars(old))
     curvature, frame = _take_stock(old, new, cost, plan)
+    assert new.targets is not None
+    mean_norm = frame.mean_norm + absent_norms / new.targets.weight
+    frame = scaling.Scaling(frame.centre, frame.metric, mean_norm, absent_metric)
     walker = Walker(new.theta, frame, plan.optimizer, cost.l2, cost.l1)
     walker.steps, batch_size = old.steps, min(plan.batch_size or source.n, source.n)
     if old.optimizer_moments is not None and old.optimizer_moments.shape == walker.moments.shape:
@@ -65,7 +87,6 @@ def advanced(old: Stream, cost: Cost, plan: Plan) -> Stream:
     if plan.average or is_recent:
         walker.restart_average()
 
-    assert new.targets is not None
     weight_scale, damping = new.targets.n / new.targets.weight, None
     if plan.schedule is None:
         rate = rates.safe_rate(cost, frame, curvature, batch_size)
@@ -90,12 +111,12 @@ def advanced(old: Stream, cost: Cost, plan: Plan) -> Stream:
             verdict = divergence(new.loss, 1, pace.last_rate, rate / 4)
             raise DivergenceError(verdict.advice, None, verdict.safe_rate)
         new.loss, new.ceiling = before, old.ceiling / 4
-        return new
+        return Passage(new, None)
     if pace.plateau is not None:
         pace.observe(new.loss)
         new.plateau = pace.factor, pace.best, pace.waited
     new.theta, new.reported, new.optimizer_moments = walker.current(), reported, walker.moments
-    return new
+    return Passage(new, pace, share, walker.total is not None)
 
 
 def _blew_up(loss: float, baseline: float) -> bool:
@@ -120,6 +141,7 @@ def _take_stock(old: Stream, new: Stream, cost: Cost, plan: Plan) -> tuple[float
             new.theta = new.reported = constant
     curvature = cost.loss.curvature(new.targets, typical)
     if not plan.scale:
+        new.metric = None
         return curvature, scaling.unscaled(cost.d, cost.fit_intercept, new.moments)
     frame = scaling.standardised(new.moments, None, cost.fit_intercept, cost.l2 / curvature)
     _shrink_rescaled(old, new, frame.metric)

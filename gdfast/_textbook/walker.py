@@ -28,7 +28,6 @@ class Walker:
         self.moments = np.zeros((optimizer.n_moments, *theta.shape))
         self.total: Array | None = None
         self.steps = self.averaged_steps = 0
-        self.groups: tuple[Array, int] | None = None
         self.records = False
         self.recorded: list[Array] = []
         self.go_to(theta)
@@ -90,17 +89,15 @@ class Walker:
         """
         block, order, start, size = stretch
         # A lazy step costs several times more for each entry than a plain one for each column.
-        is_lazy = block.sparse and 4 * batch_size * block.stored < block.n * max(block.d, 64)
-        groups = None
-        if is_lazy and self.can_skip_zeros():
-            groups = self.groups = self.groups or self.scaling.groups()
+        is_thin = block.sparse and 4 * batch_size * block.stored < block.n * max(block.d, 64)
+        lazily = is_thin and self.can_skip_zeros()
         record = np.empty((len(rates), *self.weights.shape)) if self.records else None
         rows, first = (damped or block).rows, start if order is None else 0
         watch = (
             None if watched is None else (block.rows, watched, start, start + size, block.threads)
         )
         total = kernels.walk(
-            rows, code, self, order, first, batch_size, rates, weight_scale, groups, record, watch
+            rows, code, self, order, first, batch_size, rates, weight_scale, lazily, record, watch
         )
         self._count(len(rates))
         if record is not None:

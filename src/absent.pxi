@@ -1,0 +1,177 @@
+# The columns that a sparse chunk has, and what a pass over the chunk does to all the others.
+
+cdef enum:
+    WORD = 64
+
+
+cdef inline Py_ssize_t count_ones(uint64_t word) noexcept nogil:
+    """Compilers know this idiom, and use one instruction where there is one."""
+    cdef Py_ssize_t count = 0
+    while word:
+        word &= word - 1
+        count += 1
+    return count
+
+
+cdef inline Py_ssize_t rank_in(
+    const uint64_t* marks, const Py_ssize_t* before, size_t j
+) noexcept nogil:
+    return before[j // WORD] + count_ones(marks[j // WORD] & ((<uint64_t>1 << j % WORD) - 1))
+
+
+cdef inline size_t column_at(const Table* table, Py_ssize_t t) noexcept nogil:
+    if table.long_indices:
+        return (<const long long*>table.columns)[t]
+    return (<const int*>table.columns)[t]
+
+
+def renumber_columns(
+    Rows rows not None, const Py_ssize_t[::1] also not None, Py_ssize_t[::1] used not None,
+    int[::1] ranks not None,
+):
+    """Fill `used` with the columns that have entries or are in `also`, in order, and `ranks` with
+    each entry's place among them. Returns their number.
+    """
+    cdef const Table* table = &rows.table
+    cdef Py_ssize_t t, rank, count = 0, words = table.d // WORD + 1
+    require(table.sparse and ranks.shape[0] == table.stored, "need a rank for each entry")
+    require(table.stored + also.shape[0] <= used.shape[0] < 2147483647, "no room for the columns")
+    cdef Arena arena = Arena()
+    cdef uint64_t* marks = <uint64_t*>arena.zeros(words)
+    cdef Py_ssize_t* before = <Py_ssize_t*>arena.doubles(words)
+    cdef size_t j
+    for t in range(also.shape[0]):
+        require(0 <= also[t] < table.d, "no such column")
+        marks[also[t] // WORD] |= <uint64_t>1 << also[t] % WORD
+    with nogil:
+        for t in range(table.stored):
+            j = column_at(table, t)
+            marks[j // WORD] |= <uint64_t>1 << j % WORD
+        for t in range(words):
+            before[t] = count
+            count += count_ones(marks[t])
+        for t in range(also.shape[0]):
+            used[rank_in(marks, before, also[t])] = also[t]
+        for t in range(table.stored):
+            j = column_at(table, t)
+            ranks[t] = rank = rank_in(marks, before, j)
+            used[rank] = j
+    return count
+
+
+def copy_columns(
+    double[:, ::1] whole not None, const Py_ssize_t[::1] columns not None,
+    double[:, ::1] part not None, bint back,
+):
+    """part = whole[:, columns], or the reverse. NumPy's indexing takes three times as long."""
+    cdef Py_ssize_t c, t, count = part.shape[1]
+    cdef size_t largest = 0
+    require(part.shape[0] == whole.shape[0] and count <= columns.shape[0], "wrong shape")
+    for t in range(count):
+        largest = max(largest, <size_t>columns[t])
+    require(largest < <size_t>whole.shape[1], "no such column")
+    for c in range(part.shape[0]):
+        for t in range(count):
+            if back:
+                whole[c, columns[t]] = part[c, t]
+            else:
+                part[c, t] = whole[c, columns[t]]
+
+
+def top_elsewhere(double[::1] metric not None, const Py_ssize_t[::1] columns not None):
+    """The highest metric outside some distinct columns, which are zeroed for the search."""
+    cdef Arena arena = Arena()
+    cdef double* hidden = arena.doubles(columns.shape[0])
+    cdef Bits top, here  # positive numbers sort as their bits do, and those vectorise
+    cdef Py_ssize_t j, t
+    for t in range(columns.shape[0]):
+        require(0 <= columns[t] < metric.shape[0], "no such column")
+    for t in range(columns.shape[0]):
+        hidden[t], metric[columns[t]] = metric[columns[t]], 0
+    top.word = 0
+    for j in range(metric.shape[0]):
+        here.value = metric[j]
+        top.word = max(top.word, here.word)
+    for t in range(columns.shape[0]):
+        metric[columns[t]] = hidden[t]
+    return top.value
+
+
+cdef struct Drift:
+    # Over steps with no gradient: a weight w becomes shrink(last * w, threshold).
+    double last, threshold
+    double mean  # of `last` over the steps
+
+
+cdef Drift drift_at(double metric, const double[:] rates, double l2, double l1) noexcept nogil:
+    cdef double last = 1, threshold = 0, total = 0
+    cdef Py_ssize_t t
+    for t in range(rates.shape[0]):
+        threshold += rates[t] * metric * (l1 - l2 * threshold)
+        last *= 1 - rates[t] * metric * l2
+        total += last
+    return Drift(last, threshold, total / rates.shape[0])
+
+
+cdef double drift(
+    double[:, ::1] theta, double[:, ::1] reported, const double[::1] metric,
+    const double[:] rates, double l2, double l1, double share, bint averaged,
+) except? -1:
+    """Apply the penalties alone to the coefficients, one step for each rate, and move `reported`
+    a share of the way to their last or mean values. Returns the penalty at `reported`.
+
+    Each metric must be 0 or a power of two. None stands for ones.
+    """
+    cdef Py_ssize_t c, j, level, d = theta.shape[1] - 1
+    require(reported.shape[0] == theta.shape[0] and reported.shape[1] == d + 1, "wrong shape")
+    require(metric is None or metric.shape[0] == d + 1, "need one metric per column")
+    cdef Drift[LEVELS] drifts
+    cdef char[LEVELS] known
+    cdef bint scaled = metric is not None
+    cdef double* w
+    cdef double* r
+    cdef double here, goal, squares = 0, sizes = 0
+    memset(known, 0, sizeof(known))
+    with nogil:
+        for c in range(theta.shape[0]):
+            w, r = &theta[c, 0], &reported[c, 0]
+            if l2 == 0 and l1 == 0:
+                for j in range(d):
+                    r[j] += share * (w[j] - r[j])
+                continue
+            for j in range(d):
+                here = metric[j] if scaled else 1.0
+                level = level_of(here)
+                if not known[level]:
+                    drifts[level], known[level] = drift_at(here, rates, l2, l1), True
+                goal, here = drifts[level].mean * w[j], drifts[level].last * w[j]
+                if l1 > 0:
+                    here = shrink(here, drifts[level].threshold)
+                goal = r[j] + share * ((goal if averaged else here) - r[j])
+                w[j], r[j] = here, goal
+                squares += goal * goal
+                sizes += fabs(goal)
+    return 0.5 * l2 * squares + l1 * sizes
+
+
+def rejoin(
+    whole, part, columns, const double[:] rates not None, double l2, double l1, double share,
+    bint averaged,
+):
+    """Write a narrow stream's columns into the whole one, and let the others drift.
+
+    Returns the penalty on the others.
+    """
+    require(whole.theta is not None and whole.reported is not None, "the stream lacks an array")
+    if l1 or l2:
+        zeros = part.theta * 0
+        copy_columns(whole.theta, columns, zeros, True)
+        copy_columns(whole.reported, columns, zeros, True)
+    penalty = drift(whole.theta, whole.reported, whole.metric, rates, l2, l1, share, averaged)
+    copy_columns(whole.theta, columns, part.theta, True)
+    copy_columns(whole.reported, columns, part.reported, True)
+    copy_columns(whole.moments.columns, columns, part.moments.columns, True)
+    if whole.metric is not None:
+        copy_columns(whole.metric[None], columns, part.metric[None], True)
+    whole.counted[columns[:len(columns) - 1]] = part.moments.weight
+    return penalty

@@ -1,5 +1,6 @@
 """What was stored opens in every later release. Never regenerate a stored pickle: add one."""
 
+import gzip
 import pickle
 import pickletools
 from pathlib import Path
@@ -12,13 +13,18 @@ from reference import problem
 import gdfast
 from gdfast import GDClassifier, GDRegressor
 
-STORED = sorted(Path(__file__).with_name("pickles").glob("*.pickle"))
+STORED = sorted(Path(__file__).with_name("pickles").glob("*.pickle*"))
+
+
+def opened(path):
+    stored = path.read_bytes()
+    return pickle.loads(gzip.decompress(stored) if path.suffix == ".gz" else stored)
 
 
 @pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
 def test_stored_pickles_open_whole(path):
     """Each holds an object, rows, and what the release that stored it made of them."""
-    stored = pickle.loads(path.read_bytes())
+    stored = opened(path)
     thing, X, y = stored["object"], stored["X"], stored["y"]
     result = getattr(thing, "result_", thing)
     assert_array_equal(result.history.loss, stored["losses"])
@@ -28,7 +34,7 @@ def test_stored_pickles_open_whole(path):
 
 
 def test_every_kind_is_stored():
-    kinds = {type(pickle.loads(path.read_bytes())["object"]) for path in STORED}
+    kinds = {type(opened(path)["object"]) for path in STORED}
     assert kinds == {gdfast.Result, gdfast.MinimizeResult, GDRegressor, GDClassifier}
 
 

@@ -33,9 +33,9 @@ def learn(stream: Stream, cost: Cost, plan: Plan) -> Callable[[], Stream]:
     columns, block = _narrowed(cost.source.resident, whole.common)
     before = _part(whole, columns)
     absent_norms = max(whole.rare_norms - _rare_norms(before)[0], 0.0)
-    top = (
-        1.0 if whole.metric is None or not cost.l2 else kernels.top_elsewhere(whole.metric, columns)
-    )
+    top = 1.0
+    if cost.l2 and whole.metric is not None:
+        top = kernels.top_elsewhere(whole.metric, columns)
     narrow = cost.replace(source=InMemory(block, cost.loss.targets), d=block.d)
     try:
         part, pace, share, averaged = advanced(before, narrow, plan, absent_norms, top)

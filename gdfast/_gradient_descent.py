@@ -1,5 +1,6 @@
 """The textbook routine."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from gdfast.optimizers import PLAIN
 from gdfast.schedules import repeated
 
 ENTRIES_WORTH_THREADS = 2**17
+WORK_WORTH_A_TRIANGLE = 10**6
+ROWS_PER_TRIANGLE = 1024
 NARROW = 32  # shorter rows waste most of a vector, so a small x is stepped through by columns
 
 
@@ -45,16 +48,19 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
     baseline = max(cost.value(start), cost.value(cost.zeros()))
     if not baseline < np.inf:
         cost.refuse_non_finite()
-    whole = Stretch(block, None, 0, block.n)
-    if not block.sparse and block.d <= NARROW and block.stored < ENTRIES_WORTH_THREADS:
-        whole = whole._replace(block=Block(np.asfortranarray(block.X), block.y))
+    walked = _stand_in(cost, n_iter)
+    rows = walked.source.resident
+    assert rows is not None
+    most_steps = WORK_PER_CALL // (2 * rows.stored + 32 * rows.n) + 16
     while walker.steps < n_iter:
-        steps = min(n_iter - walker.steps, WORK_PER_CALL // (2 * block.stored + 32 * block.n) + 16)
-        if block.stored < ENTRIES_WORTH_THREADS:
-            walker.walk(whole, cost.code, block.n, repeated(rate, steps), 1.0)
+        steps = min(n_iter - walker.steps, most_steps)
+        if rows.stored < ENTRIES_WORTH_THREADS:
+            walker.walk(
+                Stretch(rows, None, 0, rows.n), cost.code, rows.n, repeated(rate, steps), 1.0
+            )
         else:
             for _ in range(steps):
-                walker.step_along(cost.value_and_gradient(walker.weights)[1], rate)
+                walker.step_along(walked.value_and_gradient(walker.weights)[1], rate)
         losses.append(loss := cost.value(walker.weights))
         if has_diverged(loss, baseline, walker.steps == n_iter, is_monotone=True):
             frame = scaling.unscaled(cost.d, False, cost.source.moments())
@@ -64,3 +70,29 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
             result = make_result(cost, walker.weights, outcome)
             raise DivergenceError(verdict.advice, result, verdict.safe_rate)
     return walker.weights[0, :-1].reshape(given.shape).copy()
+
+
+def _stand_in(cost: Cost, n_iter: int) -> Cost:
+    """A cost with the same gradient everywhere, on rows that are quicker to step through."""
+    block = cost.source.resident
+    assert block is not None and block.y is not None
+    if block.sparse:
+        return cost
+    X, y, d = block.X, block.y, block.d
+    spared_steps = n_iter - d - 80  # making the triangle takes as long as the others
+    if block.n > 4 * d and block.n * (d + 8) * spared_steps > WORK_WORTH_A_TRIANGLE:
+        triangle = _triangle(block) * math.sqrt((d + 1) / block.n)
+        X, y = triangle[:, :-1].copy(), triangle[:, -1:].copy()
+    if d <= NARROW and X.size < ENTRIES_WORTH_THREADS:
+        X = np.asfortranarray(X)
+    return cost.replace(source=InMemory(Block(X, y, None, block.threads), "real"))
+
+
+def _triangle(block: Block) -> Array:
+    """R of (x, y) = Q R. Q only turns the residuals, so R's d + 1 rows do the work of them all."""
+    assert block.y is not None
+    triangle, step = np.empty((0, block.d + 1)), max(ROWS_PER_TRIANGLE, 8 * block.d)
+    for start in range(0, block.n, step):
+        rows = np.hstack([block.X[start : start + step], block.y[start : start + step]])
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, rows]), mode="r"))
+    return triangle

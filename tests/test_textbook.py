@@ -156,6 +156,21 @@ def test_gradient_descent_is_the_formula(n, as_columns):
     assert gdfast.gradient_descent(x, y, theta, 0.1, 0) is not theta
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_many_steps_on_many_rows_are_the_formula_too(dtype):
+    """They are taken on a triangle of d + 1 rows, which twin and empty columns must not upset."""
+    x, y = problem(n=3000, d=5)
+    x[:, 0], x[:, 1], x[:, 2] = 1, 0, x[:, 3]
+    x, theta = x.astype(dtype), np.arange(5.0)
+    expected, exact = theta, x.astype(float)
+    for _ in range(500):
+        expected = expected - 0.002 / 3000 * exact.T @ (exact @ expected - y)
+    assert_allclose(gdfast.gradient_descent(x, y, theta, 0.002, 500), expected, atol=1e-12)
+    with pytest.raises(gdfast.DivergenceError) as caught:
+        gdfast.gradient_descent(x, y, theta, 5.0, 5000)
+    assert np.isfinite(gdfast.gradient_descent(x, y, theta, caught.value.safe_rate, 5000)).all()
+
+
 def test_gradient_descent_diverges_aloud_and_names_a_rate_that_works():
     x, y = problem()
     with pytest.raises(gdfast.DivergenceError) as caught:

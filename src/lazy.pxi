@@ -19,6 +19,7 @@ cdef struct Lazy:
     long long* centre_columns
     double* centre_values  # negated
     double* slopes  # of a batch, k for each row, then their sums
+    double* padded_slopes  # of one row
     double* offsets
 
 cdef enum:
@@ -28,7 +29,35 @@ cdef enum Variant:
     # What a row's loop must do; the loops are compiled for the common combinations.
     GROUPED = 1
     AVERAGED = 2
-    GENERAL = 4  # several outputs, or L1
+    SHRUNK = 4  # by L1
+    SEVERAL = 8  # outputs
+
+
+cdef inline double lazy_term(
+    const Lazy* lazy, double x, double v, Py_ssize_t group, int variant
+) noexcept nogil:
+    return x * lazy.factor[group] * (shrink(v, lazy.threshold[group]) if variant & SHRUNK else v)
+
+
+cdef inline void score_outputs(
+    const Epoch* epoch, const Lazy* lazy, const real* values, const index* columns,
+    Py_ssize_t length, double* z, Py_ssize_t z_step, int variant
+) noexcept nogil:
+    """A column's outputs lie together, so they are summed a vector at a time."""
+    cdef Py_ssize_t t, lane, group, first = 0, step = epoch.layout.column_step
+    cdef vec total, v
+    while first < epoch.layout.k:
+        total = splat(0)
+        for t in range(length):
+            group = lazy.group_of[columns[t]]
+            v = load(epoch.descent.position + columns[t] * step + first)
+            if variant & SHRUNK:
+                for lane in range(LANES):
+                    (<double*>&v)[lane] = shrink((<double*>&v)[lane], lazy.threshold[group])
+            total += splat(values[t] * lazy.factor[group]) * v
+        for lane in range(min(epoch.layout.k - first, LANES)):
+            z[(first + lane) * z_step] += (<double*>&total)[lane]
+        first += LANES
 
 
 cdef inline void lazy_score(
@@ -36,56 +65,57 @@ cdef inline void lazy_score(
     Py_ssize_t length, double* z, Py_ssize_t z_step, int variant
 ) noexcept nogil:
     cdef const double* v = epoch.descent.position
-    cdef const double* factor = lazy.factor
     cdef const int* group_of = lazy.group_of
     cdef double sums[GROUP]
-    cdef double x, threshold
-    cdef Py_ssize_t c, j, t = 0
+    cdef double x
+    cdef Py_ssize_t j, t = 0
     cdef int i
-    if variant & GENERAL:
-        for t in range(length):
-            j = columns[t]
-            x, threshold = values[t] * factor[group_of[j]], lazy.threshold[group_of[j]]
-            for c in range(epoch.layout.k):
-                z[c * z_step] += x * shrink(v[j * epoch.layout.column_step + c], threshold)
+    if variant & SEVERAL:
+        score_outputs(epoch, lazy, values, columns, length, z, z_step, variant)
     elif variant & GROUPED:
         for i in range(GROUP):
             sums[i] = 0
         while t + GROUP <= length:
             for i in range(GROUP):
                 j = columns[t + i]
-                sums[i] += values[t + i] * factor[group_of[j]] * v[j]
+                sums[i] += lazy_term(lazy, values[t + i], v[j], group_of[j], variant)
             t += GROUP
         while t < length:
-            sums[0] += values[t] * factor[group_of[columns[t]]] * v[columns[t]]
+            sums[0] += lazy_term(lazy, values[t], v[columns[t]], group_of[columns[t]], variant)
             t += 1
         z[0] += (sums[0] + sums[1]) + (sums[2] + sums[3])
     else:
         x = 0
         sparse_row_product(values, columns, length, <double*>v, &x, False, False)
-        z[0] += factor[0] * x
+        z[0] += lazy.factor[0] * x
 
 
 cdef inline void lazy_push(
     const Epoch* epoch, const Lazy* lazy, const real* values, const index* columns,
     Py_ssize_t length, const double* slopes, int variant
 ) noexcept nogil:
+    """With several outputs, `slopes` is padded with zeros."""
     cdef double* v = epoch.descent.position
     cdef double* u = epoch.descent.total
     cdef const int* group_of = lazy.group_of
-    cdef Py_ssize_t c, j, t
-    cdef Py_ssize_t k = epoch.layout.k if variant & GENERAL else 1
-    cdef Py_ssize_t step = epoch.layout.column_step if variant & GENERAL else 1
+    cdef Py_ssize_t i, j, t, step = epoch.layout.column_step
     cdef double x, slope = slopes[0], stride = lazy.stride[0], lag = lazy.lag[0]
+    cdef vec pull
     for t in range(length):
         j = columns[t]
         if variant & GROUPED:
             stride, lag = lazy.stride[group_of[j]], lazy.lag[group_of[j]]
-        for c in range(k):
-            x = values[t] * (slopes[c] if variant & GENERAL else slope)
-            v[j * step + c] -= stride * x
-            if variant & AVERAGED and u != NULL:
-                u[j * step + c] += lag * x
+        if variant & SEVERAL:
+            for i in range(step // LANES):
+                pull = splat(values[t]) * (<const vec*>slopes)[i]
+                (<vec*>(v + j * step))[i] -= splat(stride) * pull
+                if u != NULL:
+                    (<vec*>(u + j * step))[i] += splat(lag) * pull
+            continue
+        x = values[t] * slope
+        v[j] -= stride * x
+        if variant & AVERAGED and u != NULL:
+            u[j] += lag * x
 
 
 cdef inline void fold_groups(
@@ -148,7 +178,7 @@ cdef inline void score_row(
         row = row_at(epoch.order, position + 2)
         for t in range(starts[row], starts[row + 1]):
             prefetch(epoch.descent.position + columns[t] * epoch.layout.column_step)
-    for c in range(epoch.layout.k if variant & GENERAL else 1):
+    for c in range(epoch.layout.k if variant & SEVERAL else 1):
         z[c * epoch.tile.capacity] = lazy.offsets[c]
     row = row_at(epoch.order, position)
     lazy_score(
@@ -163,7 +193,7 @@ cdef inline void lazy_slopes(
 ) noexcept nogil:
     cdef const Table* table = &epoch.table
     cdef Tile* tile = &epoch.tile
-    cdef Py_ssize_t c, i, row, done = 0, k = epoch.layout.k if variant & GENERAL else 1
+    cdef Py_ssize_t c, i, row, done = 0, k = epoch.layout.k if variant & SEVERAL else 1
     cdef double y, z
     for c in range(k):
         lazy.offsets[c] = epoch.descent.position[intercept_at(&epoch.layout, c)]
@@ -196,7 +226,7 @@ cdef inline void lazy_loop(
 ) noexcept nogil:
     cdef const Descent* descent = &epoch.descent
     cdef const long long* starts = epoch.table.starts
-    cdef Py_ssize_t step, size, c, i, row, k = epoch.layout.k if variant & GENERAL else 1
+    cdef Py_ssize_t step, size, c, i, row, k = epoch.layout.k if variant & SEVERAL else 1
     cdef Py_ssize_t first, last, lookahead = max(epoch.tile.lookahead, epoch.batch_size)
     cdef const double* slopes
     cdef Span ahead, piece
@@ -212,6 +242,8 @@ cdef inline void lazy_loop(
         for i in range(size):
             row = row_at(epoch.order, epoch.start + i)
             first, last, slopes = starts[row], starts[row + 1], lazy.slopes + i * k
+            if variant & SEVERAL:
+                slopes = <double*>memcpy(lazy.padded_slopes, slopes, k * sizeof(double))
             ahead = entries_ahead(&epoch.table, epoch.order, epoch.start + i, lookahead)
             # A piece at a time: asking for a whole long row at once would stall on memory.
             while first + PIECE < last:
@@ -238,8 +270,12 @@ cdef inline void lazy_loop(
 cdef void lazy_variant(
     Epoch* epoch, Lazy* lazy, const real* values, const index* columns
 ) noexcept nogil:
-    if epoch.layout.k > 1 or epoch.descent.l1 > 0:
-        lazy_loop(epoch, lazy, values, columns, GENERAL | GROUPED | AVERAGED)
+    if epoch.layout.k > 1 and epoch.descent.l1 > 0:
+        lazy_loop(epoch, lazy, values, columns, SEVERAL | SHRUNK | GROUPED | AVERAGED)
+    elif epoch.layout.k > 1:
+        lazy_loop(epoch, lazy, values, columns, SEVERAL | GROUPED | AVERAGED)
+    elif epoch.descent.l1 > 0:
+        lazy_loop(epoch, lazy, values, columns, SHRUNK | GROUPED)
     elif lazy.groups > 1:
         lazy_loop(epoch, lazy, values, columns, GROUPED | AVERAGED)
     elif epoch.descent.total != NULL:
@@ -286,7 +322,7 @@ cdef int prepare_lazy(Lazy* lazy, Arena arena, const Epoch* epoch) except -1:
     lazy.threshold, lazy.stride = metric + 3 * groups, metric + 4 * groups
     lazy.lag = metric + 5 * groups
     lazy.slopes = arena.doubles(epoch.batch_size * k)
-    lazy.offsets = arena.doubles(k)
+    lazy.padded_slopes, lazy.offsets = arena.zeros(padded(k)), arena.zeros(padded(k))
     lazy.is_large = epoch.layout.size * sizeof(double) > CACHED_BYTES // 8
     for group in range(groups):
         i = group_of[d + group] * epoch.layout.column_step

@@ -22,6 +22,7 @@ cdef int choose_loop(Walk* job, Arena arena, bint lazily) except -1:
     epoch.tile_rows = rows_per_tile(table, k, epoch.loss.kind)
     if lazily:
         require(simple and table.sparse, "only plain steps on sparse rows can be lazy")
+        require(epoch.descent.l1 == 0 or epoch.descent.total == NULL, "L1 has no lazy average")
         job.loop = LAZY
         prepare_lazy(&job.lazy, arena, epoch)
     elif (

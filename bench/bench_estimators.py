@@ -35,7 +35,13 @@ def test_classifier_partial_fit(measure, case, library):
 
 
 @race(
-    [Shape(1, 50), Shape(1_000_000, 50), Shape(1_000_000, 7, "fortran"), Text(200_000, 50_000, 60)],
+    [
+        Shape(1, 50),
+        Shape(1_000_000, 50),
+        Shape(1_000_000, 7, "fortran"),
+        Text(200_000, 50_000, 60),
+        Text(2, 2**20, 60),
+    ],
     BOTH,
     quick=["1 x 50", "1,000,000 x 50"],
 )

@@ -16,7 +16,7 @@ from solvers import Problem
 
 import gdfast
 
-TARGET = 1e-6
+TARGET, KINKED_TARGET = 1e-6, 1e-4
 TOLERANCES = [10.0**-power for power in range(1, 13)]
 PATIENCE = 10.0  # seconds for a call that still falls short, until some peer has done better
 
@@ -40,14 +40,14 @@ def prepared(case, loss, l1_share):
     X, y, weights = (*REAL[case](), None) if case in REAL else raw(case, loss)
     if loss == "logistic" and len(np.unique(y)) > 2:
         y = y > (15 if case == "flights" else np.median(y))
-    y = (y > 0).astype(X.dtype) if loss == "logistic" else y
+    y = (y > 0).astype(X.dtype) if loss in ("logistic", "hinge") else y
     problem = Problem(X, y, weights, loss, l2=1 / len(y))
     if l1_share:  # of the L1 penalty at which a typical column would drop out
         pull = np.abs(X.T @ (y - y.mean())) / len(y)
-        l1 = l1_share * (pull.max() if problem.sparse else np.median(pull))
+        l1 = l1_share * (pull.max() if problem.sparse or X.shape[1] > len(y) else np.median(pull))
         problem = problem._replace(l2=0.0, l1=float(l1))
     objective = gdfast.Objective(X, y, **problem.cost())
-    lowest = gdfast.fit(X, y, tol=1e-12, **problem.cost()).loss
+    lowest = gdfast.fit(X, y, tol=1e-7 if loss == "hinge" else 1e-12, **problem.cost()).loss
     constant = gdfast.fit(np.zeros((len(y), 1)), y, **problem.cost()).loss
 
     def error(answer):
@@ -74,6 +74,7 @@ def screen(solve, problem, seconds_to_beat):
 
 def to_the_minimum(measure, case, library, peers, loss, l1_share=0.0):
     problem, error = prepared(case, loss, l1_share)
+    target = KINKED_TARGET if loss == "hinge" else TARGET
     solve, key = peers.get(library, solvers.ours), (case, loss, l1_share)
     if library in peers:
         problem = problem._replace(most_work=3e9 * fastest_peer.get(key, PATIENCE) + 1e9)
@@ -82,8 +83,8 @@ def to_the_minimum(measure, case, library, peers, loss, l1_share=0.0):
         started = time.perf_counter()
         answer = solve(problem, tol)
         seconds, left = time.perf_counter() - started, error(answer)
-        if left <= TARGET:
-            if tol != "auto" and error(solve(problem, 3 * tol)) <= TARGET:
+        if left <= target:
+            if tol != "auto" and error(solve(problem, 3 * tol)) <= target:
                 tol *= 3
             if library in peers:
                 fastest_peer[key] = min(seconds, fastest_peer.get(key, np.inf))
@@ -101,16 +102,22 @@ def field(peers):
 
 GENERATED = [Shape(500_000, 100), Shape(50_000, 1000), Shape(2_000_000, 11)]
 TEXT = Text(300_000, 50_000, 60)
+HASHED, INDEPENDENT = Text(5000, 2**20, 60), Shape(20_000, 500, "independent")
+LIBSVM = ["a9a", "w8a", "news20"]
 TABLES = ["flights", "diamonds, degree 2", "fertility"]
 
 
-@race([*GENERATED, TEXT, *TABLES, "wages"], field(solvers.LEAST_SQUARES), quick=["wages"])
+@race(
+    [*GENERATED, INDEPENDENT, TEXT, HASHED, *TABLES, "wages"],
+    field(solvers.LEAST_SQUARES),
+    quick=["wages"],
+)
 def test_least_squares(measure, case, library):
     to_the_minimum(measure, case, library, solvers.LEAST_SQUARES, "squared")
 
 
 @race(
-    [GENERATED[0], GENERATED[2], Shape(20_000, 300), TEXT, *TABLES, "a9a", "w8a", "news20"],
+    [*GENERATED[::2], Shape(20_000, 300), INDEPENDENT, TEXT, HASHED, *TABLES, *LIBSVM],
     field(solvers.LOGISTIC),
 )
 def test_logistic(measure, case, library):
@@ -167,7 +174,14 @@ def test_poisson(measure, case, library):
 
 
 @race(
-    [Shape(200_000, 100), Shape(5000, 500), "flights", "wages"],
+    [
+        Shape(200_000, 100),
+        Shape(5000, 500),
+        Shape(400, 3000),
+        Shape(500, 1500, "independent"),
+        "flights",
+        "wages",
+    ],
     field(solvers.LASSO),
     quick=["wages"],
 )
@@ -175,6 +189,11 @@ def test_lasso(measure, case, library):
     to_the_minimum(measure, case, library, solvers.LASSO, "squared", l1_share=0.1)
 
 
-@race(["a9a", "w8a", "news20"], field(solvers.SPARSE_LOGISTIC))
+@race(LIBSVM, field(solvers.SPARSE_LOGISTIC))
 def test_logistic_l1(measure, case, library):
     to_the_minimum(measure, case, library, solvers.SPARSE_LOGISTIC, "logistic", l1_share=0.01)
+
+
+@race([Shape(50_000, 40, "independent"), "a9a", Text(20_000, 30_000, 40)], field(solvers.HINGE))
+def test_hinge(measure, case, library):
+    to_the_minimum(measure, case, library, solvers.HINGE, "hinge")

@@ -24,7 +24,7 @@ def race(cases, libraries, quick=()):
 class Shape(NamedTuple):
     rows: int
     columns: int
-    form: str = ""  # any of: float32, fortran, weighted
+    form: str = ""  # any of: float32, fortran, weighted, independent
 
     def __str__(self):
         return f"{self.rows:,} x {self.columns:,} {self.form}".strip()
@@ -58,12 +58,17 @@ def standard(case):
 
 @lru_cache(1)
 def raw(case, loss="squared"):
-    """(X, y, weights) with correlated columns in units from 0.01 to 1,000, off centre."""
+    """(X, y, weights) with correlated columns in units from 0.01 to 1,000, off centre.
+
+    The form "independent" has standard normal columns, which suit the peers' simplest solvers.
+    """
     rng, d = np.random.default_rng(1), case.columns
     if isinstance(case, Text):
         X = _words(rng, case)
         return X, _targets(rng, 3 * (X @ rng.standard_normal(d)), loss), None
     X = rng.standard_normal((case.rows, d))
+    if "independent" in case.form:
+        return X, _targets(rng, 2 * X @ rng.standard_normal(d) / np.sqrt(d), loss), None
     for j in range(1, d):
         X[:, j] += 0.9 * X[:, j - 1]
     scores = X @ rng.standard_normal(d)
@@ -80,7 +85,7 @@ def _formed(rng, case, X, y):
 
 
 def _targets(rng, scores, loss):
-    if loss == "logistic":
+    if loss in ("logistic", "hinge"):
         return (rng.random(len(scores)) < expit(scores)).astype(float)
     if loss == "poisson":
         return rng.poisson(np.exp(scores / 4 + 1)).astype(float)

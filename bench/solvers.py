@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 import scipy.sparse
-from sklearn import linear_model
+from sklearn import linear_model, svm
 
 import gdfast
 
@@ -92,6 +92,11 @@ def lasso(precompute, problem, tol):
     return _fitted(model, problem)
 
 
+def linear_svc(problem, tol):
+    C, most = 1 / (problem.l2 * problem.total), _iterations(problem)
+    return _fitted(svm.LinearSVC(loss="hinge", C=C, tol=10 * tol, max_iter=most), problem)
+
+
 def intelex(solver, problem, tol):
     models = pytest.importorskip("sklearnex.linear_model")
     if problem.loss == "squared":
@@ -159,3 +164,4 @@ LOGISTIC = {
 POISSON = _each("scikit-learn", poisson, ["lbfgs", "newton-cholesky"])
 LASSO = {"Lasso Gram": partial(lasso, True), "Lasso": partial(lasso, False), "skglm": skglm}
 SPARSE_LOGISTIC = {**_each("scikit-learn", logistic, ["liblinear", "saga"]), "skglm": skglm}
+HINGE = {"LinearSVC": linear_svc}

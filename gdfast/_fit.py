@@ -1,13 +1,14 @@
 """`fit` and `fit_chunks`: check the settings, pick the solver, and make the result."""
 
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, fields
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gdfast import _checks
+from gdfast._auto import working_set
 from gdfast._auto.descent import without_stopping
 from gdfast._auto.solver import AutoSolver, has_kink
 from gdfast._cost import Cost, flattened, moved
@@ -18,7 +19,8 @@ from gdfast._data.sources import Source, array_source
 from gdfast._data.threads import thread_count
 from gdfast._predict import require_same_names
 from gdfast._result import Outcome, Result
-from gdfast._run import Run, descending, tolerance
+from gdfast._run import Run, Solver, descending, tolerance
+from gdfast._subset import is_mostly_empty, used_columns
 from gdfast._textbook.plan import (
     BATCH_TOL,
     DEFAULT_BATCH_SIZE,
@@ -169,36 +171,50 @@ def plan_of(settings: Settings) -> Plan | None:
 def _fit(settings: Settings, open_source: Callable[[], Source]) -> Result:
     plan, checked = plan_of(settings), tolerance(settings.tol, 0.0) is not None
     by_rows = plan is not None and plan.batch_size is not None
-    with descending():
+    with descending(), ExitStack() as contexts:
         source, max_epochs = open_source(), settings.max_epochs
         if max_epochs is None:
             max_epochs = default_epochs(source.n) if by_rows else MOST_EPOCHS
         run: Run[Result] = Run(
             max_epochs, checked, settings.record, settings.callback, settings.progress
         )
-        cost = cost_of(settings, source)
+        whole = cost = cost_of(settings, source)
         init = None if settings.init is None else as_init(settings.init, cost)
-        held_out = _validation_cost(settings.validation, cost)
-        if plan is None:
-            solver = AutoSolver(cost)
-            origin, steps = solver.origin, 1
-            epochs = solver.solve(init, tolerance(settings.tol, solver.default_tol()) or 0.0)
-            epochs = epochs if checked else without_stopping(epochs)
-        else:
-            tuning = Tuning(cost, plan)
-            origin, steps = tuning.origin, tuning.steps_per_epoch
-            tol = tolerance(
-                settings.tol, STOCHASTIC_TOL if by_rows or has_kink(cost) else BATCH_TOL
-            )
-            epochs = solve(tuning, init, tol, run.max_epochs, run.record == "step")
-        run.plan_record(steps, cost.k * (cost.d + 1))
-        restored = partial(moved, origin=origin, sign=-1.0)
+        held_out, subset = _validation_cost(settings.validation, cost), None
+        if is_mostly_empty(whole):
+            started = np.empty(0, np.intp) if init is None else init[:, :-1].nonzero()[1]
+            subset = used_columns(whole, started)
+            contexts.enter_context(subset.naming_columns())
+            cost, init = subset.cost, None if init is None else subset.narrowed(init)
+        epochs, origin, steps = _solver(cost, init, plan, settings.tol, run)
+        run.plan_record(steps, whole.k * (whole.d + 1))
+
+        def restored(theta: Array) -> Array:
+            theta = moved(theta, origin, -1.0)
+            return theta if subset is None else subset.widened(theta)
+
         return run.follow(
             epochs,
-            lambda theta, outcome: make_result(cost, restored(theta), outcome),
+            lambda theta, outcome: make_result(whole, restored(theta), outcome),
             lambda thetas: flattened(restored(thetas), cost.fit_intercept),
             None if held_out is None else lambda theta: held_out.value(restored(theta)),
         )
+
+
+def _solver(
+    cost: Cost, init: Array | None, plan: Plan | None, tol: Any, run: Run[Result]
+) -> tuple[Solver, Array | None, int]:
+    """(the epochs, the origin that their parameters are for, the steps in each)"""
+    if plan is None:
+        solver = AutoSolver(cost)
+        aim = tolerance(tol, solver.default_tol()) or 0.0
+        is_picky = working_set.pays(cost)
+        epochs = working_set.solve(solver, init, aim) if is_picky else solver.solve(init, aim)
+        return epochs if run.checked else without_stopping(epochs), solver.origin, 1
+    tuning, is_noisy = Tuning(cost, plan), plan.batch_size is not None or has_kink(cost)
+    tol = tolerance(tol, STOCHASTIC_TOL if is_noisy else BATCH_TOL)
+    epochs = solve(tuning, init, tol, run.max_epochs, run.record == "step")
+    return epochs, tuning.origin, tuning.steps_per_epoch
 
 
 def cost_of(settings: Settings, source: Source) -> Cost:

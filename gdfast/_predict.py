@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gdfast._data import sparse
 from gdfast._data.arrays import column_names, is_memory_mapped, is_native_float, require_table
 from gdfast._data.block import Block, as_features
 from gdfast._data.partitions import aligned, is_dask, whole_rows
@@ -15,11 +16,13 @@ from gdfast._data.threads import thread_count
 from gdfast._types import Array, Matrix
 
 PROBABILISTIC = ("logistic", "softmax")
+COLUMNS_PER_ENTRY = 8
 TWO_CLASS = ("logistic", "hinge", "squared_hinge")
 
 
 class Model(NamedTuple):
-    theta: Array
+    coef: Array  # (d,) or (k, d)
+    intercept: Any
     loss_name: str
     negative_label: int = 0
     names: tuple[str, ...] | None = None
@@ -28,7 +31,7 @@ class Model(NamedTuple):
 Link: TypeAlias = Callable[[Model, Array], Array]
 
 
-def joined(coef: Array, intercept: Any) -> Array:
+def _joined(coef: Array, intercept: Any) -> Array:
     theta = np.empty((1 if coef.ndim == 1 else len(coef), coef.shape[-1] + 1))
     theta[:, :-1], theta[:, -1] = coef, intercept
     return theta
@@ -94,8 +97,18 @@ def require_same_names(fitted: tuple[str, ...] | None, given: tuple[str, ...] | 
 
 
 def _require_width(model: Model, d: int) -> None:
-    if d != model.theta.shape[1] - 1:
-        raise ValueError(f"X has {d} columns, but the fit had {model.theta.shape[1] - 1}")
+    if d != model.coef.shape[-1]:
+        raise ValueError(f"X has {d} columns, but the fit had {model.coef.shape[-1]}")
+
+
+def _scores(model: Model, block: Block) -> Array:
+    coef = model.coef
+    if block.sparse and 0 < COLUMNS_PER_ENTRY * block.stored < block.d:
+        # A column for each entry, which spares a copy of all the coefficients.
+        X, places = block.X, np.arange(block.stored)
+        coef = coef.take(X.indices, -1)
+        block = Block(sparse.from_parts(X.data, places, X.indptr, (block.n, block.stored)))
+    return block.scores(_joined(coef, model.intercept))
 
 
 def _predict(model: Model, link: Link, n_jobs: int | None, X: Matrix, first_row: int = 0) -> Array:
@@ -103,7 +116,7 @@ def _predict(model: Model, link: Link, n_jobs: int | None, X: Matrix, first_row:
     _require_width(model, features.shape[1])
     threads = thread_count(n_jobs) if features.shape[0] > 64 else 1
     block = Block(features, threads=threads, first_row=first_row, names=model.names)
-    z = block.scores(model.theta)
+    z = _scores(model, block)
     if not math.isfinite(z.sum()):
         block.require_finite()
     return link(model, z)
@@ -115,7 +128,7 @@ def _predict_partition(model: Model, link: Link, X: Matrix) -> Array:
 
 def _predict_lazily(model: Model, X: Any, link: Link) -> Any:
     _require_width(model, X.shape[1])
-    empty = link(model, np.empty((0, len(model.theta))))
+    empty = link(model, np.empty((0, len(np.atleast_2d(model.coef)))))
     return X.map_blocks(
         partial(_predict_partition, model, link),
         drop_axis=1 if empty.ndim == 1 else None,

@@ -116,8 +116,9 @@ class Result(Outcome):
         return {"loss": loss, "l2": self.l2, "l1": self.l1, "fit_intercept": self.fit_intercept}
 
     def _model(self) -> _predict.Model:
-        theta = _predict.joined(self.coef, self.intercept)
-        return _predict.Model(theta, self.loss_name, self.negative_label, self.feature_names)
+        return _predict.Model(
+            self.coef, self.intercept, self.loss_name, self.negative_label, self.feature_names
+        )
 
     def __repr__(self) -> str:
         return self._describe(coef=self.coef, intercept=self.intercept)

@@ -2,11 +2,13 @@
 
 import math
 
+from gdfast._auto import sampling
 from gdfast._cost import Cost
-from gdfast.losses import Softmax, Squared
+from gdfast.losses import Clipped, Softmax, Squared
 
 WIDEST_MATRIX = 2048
 MOST_SAMPLE_ENTRIES = 2**23
+AFFORDABLE_PASSES = 30  # a matrix that costs more must wait until the diagonal has proved slow
 CALL_WORK = 200_000  # the Python around a pass
 
 
@@ -24,7 +26,8 @@ class Budget:
         # Rows that are not in memory may be too many for it, and their sample has to travel.
         entries = MOST_SAMPLE_ENTRIES // (4 if source.resident is None else 1)
         self.n, self.most_rows = n, max(entries / length, 8 * d, 2000)
-        size = min(n / (16 + 200 / length), 0.5 * n * row / gram_row)
+        sharers = max(k / matrices / 3, 1)  # many outputs make the passes dear, not the matrix
+        size = min(sharers * n / (16 + 200 / length), 0.5 * n * row / gram_row)
         # A row's curvature varies with its score, which leaves fewer rows that count.
         least = max(8 * d, 2000) * (1 if isinstance(cost.loss, Squared) or d > 500 else 2)
         self.sample_size = n if self.is_small else self._sample_of(max(size, least))
@@ -38,13 +41,25 @@ class Budget:
             )
         side = n if self.by_rows else d
         self.has_matrix = side <= WIDEST_MATRIX and matrices * side * side <= 4 * WIDEST_MATRIX**2
-        self.matrix_passes = self.matrix_work / self.pass_work
+        self.matrix_passes = self.diagonal_passes = self.matrix_work / self.pass_work
+        self.starts_with_matrix = self.has_matrix and self.matrix_passes <= AFFORDABLE_PASSES
 
         # Softmax's terms between classes are worth having once the passes have cost as much.
         self.joint_passes = math.inf
         if matrices > 1 and k * d <= WIDEST_MATRIX and not self.by_rows:
             joint_passes = (k * self.matrix_work / 2 + (k * d) ** 3 / 25) / self.pass_work
             self.joint_passes = 3 * joint_passes if joint_passes > 10 else 0
+
+    def consider_diagonal(self, cost: Cost) -> None:
+        """A changing curvature needs several matrices, and independent columns need none."""
+        if (
+            self.starts_with_matrix
+            and self.matrix_work > max(2 * self.pass_work, 20 * CALL_WORK)
+            and not (isinstance(cost.loss, Squared | Clipped) or cost.l1)
+            and sampling.looks_uncorrelated(cost.source)
+        ):
+            self.starts_with_matrix = False
+            self.diagonal_passes = min(max(6 * self.matrix_passes, 20), 2 * AFFORDABLE_PASSES)
 
     def _sample_of(self, size: float) -> int:
         size = min(size, self.most_rows)

@@ -18,14 +18,13 @@ from gdfast.losses import Clipped, Softmax, Squared
 LEAST_DAMPING = 1e-9
 MOST_SEARCHES = 12
 RARE = 16  # a column with fewer non-zeros than this in the sample is poorly known
-AFFORDABLE_PASSES = 30  # a matrix that costs more must wait until the diagonal has proved slow
 
 
 class Curvature:
     def __init__(self, cost: Cost, columns: Columns, budget: Budget, sample: Sample | None) -> None:
         self.cost, self.columns, self.budget, self.sample = cost, columns, budget, sample
         self.is_constant = isinstance(cost.loss, Squared)
-        self.use_matrix = starts_with_matrix(budget)
+        self.use_matrix = budget.starts_with_matrix
         self.careful = False
         self.is_clipped = isinstance(cost.loss, Clipped)
         # Curvature granted to flat rows, which a long step would find not to be flat after all.
@@ -155,12 +154,13 @@ class Curvature:
     def renewed(self, theta: Array) -> bool:
         """Rebuild the model if that should pay."""
         age, budget, slow = self.passes - self.built_at, self.budget, self._is_slow()
+        is_young = 4 * age < budget.matrix_passes
         if self.model is None:
             self.build(theta)
         elif age == 0:
             return False
         elif not self.use_matrix:
-            self.use_matrix = budget.has_matrix and self.passes >= budget.matrix_passes
+            self.use_matrix = budget.has_matrix and self.passes >= budget.diagonal_passes
             if not self.use_matrix and (self.is_constant or age < 2 * self.built_at + 3):
                 return False
             self.build(theta)
@@ -168,7 +168,7 @@ class Curvature:
             self.build(theta)
         elif slow and self.is_sampled and self.passes - self.drawn_at >= self._redraw_interval():
             self.redraw(theta)
-        elif not slow and self.moved < 1e-3 and not self.is_clipped:
+        elif not self.is_clipped and (is_young or (not slow and self.moved < 1e-3)):
             return False
         else:
             self.moved = 0.0
@@ -208,7 +208,3 @@ class Curvature:
             return False
         self.build(theta)
         return True
-
-
-def starts_with_matrix(budget: Budget) -> bool:
-    return budget.has_matrix and budget.matrix_passes <= AFFORDABLE_PASSES

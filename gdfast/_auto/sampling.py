@@ -11,6 +11,7 @@ from gdfast._data.sources import Source, by_slabs
 from gdfast._types import Array
 
 PROBES = 4
+GLANCE = 48  # rows
 FLAT_SHARE = 0.2  # of the mean curvature, granted to every row
 UNIFORM_SHARE = 0.3  # of an importance sample, so that no row is left with a huge weight
 
@@ -38,6 +39,22 @@ def draw_evenly(source: Source, size: int) -> Sample:
     if stride == 1 and source.resident is not None:
         return Sample(source.resident, 1.0)
     return Sample(join(source.total(partial(_evenly, stride)), source.threads), float(stride))
+
+
+def looks_uncorrelated(source: Source) -> bool:
+    """From a few dense rows in memory; False for any others.
+
+    The variance of two standardised rows' product is the sum of the squared correlations, which
+    is the number of columns where they are independent.
+    """
+    if source.resident is None or source.sparse or source.n < 2 * GLANCE:
+        return False
+    rows = _evenly(source.n // GLANCE, source.resident)[0].X
+    rows -= rows.mean(axis=0)
+    spread = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
+    rows /= np.where(spread > 0, spread, np.inf)
+    products = np.einsum("ij,kj->ik", rows[::2], rows[1::2])
+    return bool(products.var() < 1.4 * np.count_nonzero(spread))
 
 
 def _by_leverage(

@@ -8,7 +8,7 @@ import numpy as np
 from gdfast._auto import sampling
 from gdfast._auto.budget import Budget
 from gdfast._auto.columns import Columns
-from gdfast._auto.curvature import Curvature, starts_with_matrix
+from gdfast._auto.curvature import Curvature
 from gdfast._auto.descent import DEFAULT_TOL, descend
 from gdfast._auto.guide import LinearGuide
 from gdfast._auto.sampling import Sample
@@ -32,7 +32,8 @@ class AutoSolver:
 
     def __init__(self, cost: Cost) -> None:
         source, self.budget, self.sample, moments = cost.source, Budget(cost), None, None
-        is_tall = starts_with_matrix(self.budget) and self.budget.sample_size < source.n
+        self.budget.consider_diagonal(cost)
+        is_tall = self.budget.starts_with_matrix and self.budget.sample_size < source.n
         if is_tall and source.resident is not None and not source.sparse:
             # The sample's moments serve as well as the true ones, unless it misses a column.
             self.sample = sampling.draw_evenly(source, self.budget.sample_size)
@@ -53,18 +54,22 @@ class AutoSolver:
             return KINKED_TOL
         return ROUNDING_TOL if self.budget.is_small else DEFAULT_TOL
 
-    def solve(self, init: Array | None, tol: float) -> Solver:
-        """`init` is in the caller's units."""
+    def start(self, init: Array | None) -> tuple[Array, bool]:
+        """Where to begin, and whether that is the constant model. `init` is in raw units."""
         cost = self.cost
         theta = cost.constant() if init is None else moved(init, self.origin)
         theta = self.columns.without_constants(theta)
         if cost.loss.name == "softmax" and not cost.l1:
             theta = theta - theta.mean(axis=0)
         if init is not None and not cost.value(theta) <= cost.value(cost.constant()):
-            theta, init = cost.constant(), None  # far out, the curvature is no guide
-        if isinstance(cost.loss, Clipped):
+            return cost.constant(), True  # far out, the curvature is no guide
+        return theta, init is None
+
+    def solve(self, init: Array | None, tol: float) -> Solver:
+        theta, is_constant = self.start(init)
+        if isinstance(self.cost.loss, Clipped):
             return self._smoothed(theta, tol)
-        return self._descend(cost, theta, tol, warm_up=init is None)
+        return self._descend(self.cost, theta, tol, warm_up=is_constant)
 
     def _descend(self, cost: Cost, theta: Array, tol: float, warm_up: bool) -> Solver:
         curvature = Curvature(cost, self.columns, self.budget, self.sample)

@@ -149,7 +149,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
         self._check_columns(X)
-        model = _predict.Model(_predict.joined(self.coef_, self.intercept_), self.result_.loss_name)
+        model = _predict.Model(self.coef_, self.intercept_, self.result_.loss_name)
         return _predict.predict(model, X, link, self.n_jobs)
 
 

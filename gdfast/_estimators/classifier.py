@@ -69,9 +69,7 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         y = self._labels(y.compute() if is_dask(y) else y)
-        if y.dtype.kind not in "iub":
-            check_classification_targets(y)
-        classes = np.unique(y)
+        classes = _classes(y)
         keep = self.warm_start and hasattr(self, "coef_")
         if keep and not np.array_equal(classes, self.classes_):
             raise ValueError(f"warm_start needs the classes of the last fit, {self.classes_}")
@@ -120,6 +118,14 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def predict_log_proba(self, X: Matrix) -> Any:
         """Computed from the scores, so it stays finite where a probability rounds to 0."""
         return self._predict(X, _predict.log_probabilities)
+
+
+def _classes(y: Array) -> Array:
+    if y.dtype.kind == "O" and all(type(label) is str for label in y):
+        return np.array(sorted(set(y)), object)  # sorting every row's string outlasts the fit
+    if y.dtype.kind not in "iubU":
+        check_classification_targets(y)
+    return np.unique(y)
 
 
 def _encoded(name: str, y: Array, classes: Array) -> Array:

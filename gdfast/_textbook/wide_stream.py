@@ -11,16 +11,11 @@ import numpy as np
 
 from gdfast._core import dot, kernels
 from gdfast._cost import Cost
-from gdfast._data import sparse
-from gdfast._data.block import Block
 from gdfast._data.moments import Moments
-from gdfast._data.sources import InMemory
+from gdfast._subset import is_mostly_empty, used_columns
 from gdfast._textbook.plan import Plan
 from gdfast._textbook.stream import Stream, advanced
 from gdfast._types import Array
-
-FEWEST_COLUMNS = 2**14
-COLUMNS_PER_ENTRY = 1.0  # with fewer, picking the columns out costs more than it saves
 
 
 def learn(stream: Stream, cost: Cost, plan: Plan) -> Callable[[], Stream]:
@@ -29,20 +24,17 @@ def learn(stream: Stream, cost: Cost, plan: Plan) -> Callable[[], Stream]:
         passage = advanced(_caught_up(stream), cost, plan)
         return lambda: passage.stream
     whole = _with_backlog(stream)
-    assert cost.source.resident is not None and whole.common is not None
-    columns, block = _narrowed(cost.source.resident, whole.common)
+    assert whole.common is not None
+    subset = used_columns(cost, whole.common)
+    columns = subset.places
     before = _part(whole, columns)
     absent_norms = max(whole.rare_norms - _rare_norms(before)[0], 0.0)
     top = 1.0
     if cost.l2 and whole.metric is not None:
         top = kernels.top_elsewhere(whole.metric, columns)
-    narrow = cost.replace(source=InMemory(block, cost.loss.targets), d=block.d)
-    try:
-        part, pace, share, averaged = advanced(before, narrow, plan, absent_norms, top)
-    except ValueError:
-        cost.source.moments()  # raises again, with the caller's column numbers
-        raise
-    rates = np.empty(0) if pace is None else pace.rates(whole.steps, block.n)
+    with subset.naming_columns():
+        part, pace, share, averaged = advanced(before, subset.cost, plan, absent_norms, top)
+    rates = np.empty(0) if pace is None else pace.rates(whole.steps, cost.source.n)
     new = _widened(part, whole, columns, absent_norms)
 
     def commit() -> Stream:
@@ -56,26 +48,14 @@ def learn(stream: Stream, cost: Cost, plan: Plan) -> Callable[[], Stream]:
 
 def _is_wide(stream: Stream, cost: Cost, plan: Plan) -> bool:
     """The settings must be those whose effect on an absent column is known in advance."""
-    source = cost.source
     return (
-        source.sparse
-        and source.d >= max(FEWEST_COLUMNS, COLUMNS_PER_ENTRY * source.stored)
+        is_mostly_empty(cost)
         and stream.moments is not None
         and (stream.metric is not None) == plan.scale
         and plan.batch_size == 1
         and not (plan.optimizer.n_moments or (cost.l1 and plan.average))
         and (plan.schedule is None or plan.schedule.plateau() is None)
     )
-
-
-def _narrowed(block: Block, also: Array) -> tuple[Array, Block]:
-    """The columns in use, followed by the intercept's place, and the block of those alone."""
-    also = also if len(also) else np.zeros(1, np.intp)  # a table needs a column
-    used, ranks = np.empty(block.stored + len(also) + 1, np.intp), np.empty(block.stored, np.int32)
-    count = kernels.renumber_columns(block.rows, also, used, ranks)
-    used[count] = block.d
-    X = sparse.from_parts(block.X.data, ranks, block.X.indptr, (block.n, count))
-    return used[: count + 1], Block(X, block.y, block.weights, block.threads)
 
 
 def _rare_norms(stream: Stream) -> tuple[float, Array]:

@@ -1,0 +1,88 @@
+"""L1 on many columns: descend on those likely to be in use, then check all the others.
+
+An epoch is one read of all the columns, and the descent on a copy of a few that follows it.
+"""
+
+import math
+from itertools import islice
+
+import numpy as np
+
+from gdfast._auto.budget import MOST_SAMPLE_ENTRIES
+from gdfast._auto.descent import DEFAULT_TOL
+from gdfast._auto.solver import AutoSolver
+from gdfast._cost import Cost, moved
+from gdfast._run import CONVERGED, Epoch, Solver
+from gdfast._subset import chosen_columns
+from gdfast._types import Array
+from gdfast.losses import Clipped
+
+FEWEST_COLUMNS = 256
+FIRST_CHOICE = 64
+MOST_ROUNDS, MOST_PASSES = 30, 500
+ROUGH_TOL = 1e-4  # while the columns are still changing
+
+
+def pays(cost: Cost) -> bool:
+    """At most as many columns as rows end up in use. Passes over sparse rows are cheap already."""
+    source = cost.source
+    return (
+        cost.l1 > 0
+        and cost.d >= max(FEWEST_COLUMNS, 2 * source.n)
+        and source.resident is not None
+        and not (source.sparse or isinstance(cost.loss, Clipped))
+    )
+
+
+def solve(solver: AutoSolver, init: Array | None, tol: float) -> Solver:
+    """As `solver.solve`, to which it hands over if too many columns are in use."""
+    cost = solver.cost
+    theta, is_fresh = solver.start(init)
+    chosen, reached = np.zeros(cost.d, bool), math.inf
+    for _ in range(MOST_ROUNDS):
+        value, gradient = cost.value_and_gradient(theta)
+        if not (math.isfinite(value) and math.isfinite(gradient.sum())):
+            break
+        room = _room(solver, gradient)
+        # What is left of the excess could still move a column's gradient by this much.
+        curvature = cost.loss.curvature(cost.source.targets, value)
+        doubt = 2 * math.sqrt(2 * max(tol, DEFAULT_TOL) * abs(value) * curvature)
+        wanted = (room < doubt) & ~chosen
+        if reached <= tol and not wanted.any():
+            yield Epoch(theta, value, CONVERGED)
+            return
+        yield Epoch(theta, value)
+        in_use = theta[:, :-1].any(axis=0)
+        used, missing = int(in_use.sum()), int(wanted.sum())
+        if reached <= tol and missing <= used:
+            chosen |= wanted
+        else:
+            size = max(used + min(used, used // 5 + 2 * missing), FIRST_CHOICE)
+            chosen[:] = False
+            chosen[np.where(in_use, -np.inf, room).argsort()[:size]] = True
+        if np.count_nonzero(chosen) > min(cost.d / 2, 4 * MOST_SAMPLE_ENTRIES / cost.source.n):
+            break
+        reached = tol if 10 * missing <= used else max(tol, ROUGH_TOL)
+        better = _minimum_within(solver, chosen.nonzero()[0], theta, reached)
+        if better is None:
+            break
+        theta, is_fresh = better, False
+    yield from solver.solve(None if is_fresh else moved(theta, solver.origin, -1.0), tol)
+
+
+def _room(solver: AutoSolver, gradient: Array) -> Array:
+    """How far each column is from coming into use, in units of its standard deviation."""
+    cost, columns = solver.cost, solver.columns
+    pull = gradient[:, :-1] - columns.mean[:-1] * gradient[:, -1:] * cost.fit_intercept
+    room: Array = (cost.l1 - np.abs(pull).max(axis=0)) / np.sqrt(columns.variance[:-1])
+    room[~columns.free[:-1]] = np.inf
+    return room
+
+
+def _minimum_within(solver: AutoSolver, columns: Array, theta: Array, tol: float) -> Array | None:
+    subset = chosen_columns(solver.caller_cost, columns)
+    inner, init = AutoSolver(subset.cost), subset.narrowed(moved(theta, solver.origin, -1.0))
+    *_, last = islice(inner.solve(init, tol), MOST_PASSES)
+    if last.verdict is not CONVERGED:
+        return None
+    return moved(subset.widened(moved(last.params, inner.origin, -1.0)), solver.origin)

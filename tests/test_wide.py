@@ -1,0 +1,112 @@
+"""Tables with many columns, where a fit works on a part of them or without a matrix."""
+
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
+from sklearn.linear_model import ElasticNet, LogisticRegression
+
+import gdfast
+from gdfast._auto.sampling import looks_uncorrelated
+from gdfast._data.sources import array_source
+
+HASHED = 2**15
+
+
+def hashed(classes=0):
+    """(a narrow table, y, where its columns lie in the wide one, the wide one)"""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0.5, 2, (300, 40)) * (rng.random((300, 40)) < 0.2)
+    X[:, 3] = rng.normal(1e6, 1, 300)
+    y = (X - X.mean(0)) @ rng.standard_normal(40) + rng.standard_normal(300)
+    places, narrow = np.sort(rng.choice(HASHED, 40, replace=False)), csr_array(X)
+    wide = csr_array((narrow.data, places[narrow.indices], narrow.indptr), (300, HASHED))
+    return X, np.digitize(y, [-1, 1][: classes - 1]) if classes else y, places, wide
+
+
+@pytest.mark.parametrize("method", ["auto", "batch", "stochastic", "minibatch"])
+@pytest.mark.parametrize(("loss", "classes"), [("squared", 0), ("softmax", 3)])
+def test_empty_columns_change_nothing(method, loss, classes):
+    X, y, places, wide = hashed(classes)
+    run = {"loss": loss, "l2": 0.01, "method": method, "random_state": 0, "record": "epoch"}
+    run |= {"max_epochs": 4, "tol": None}
+    result = gdfast.fit(wide, y, validation=(wide[:50], y[:50]), **run)
+    expected = gdfast.fit(X, y, validation=(X[:50], y[:50]), **run)
+    assert_allclose(result.coef[..., places], expected.coef, atol=1e-7)
+    assert np.count_nonzero(result.coef) == np.count_nonzero(expected.coef)
+    assert_allclose(result.history.validation_loss, expected.history.validation_loss, rtol=1e-6)
+    assert result.history.params.shape == (4, result.coef.size + max(classes, 1))
+    for rows in slice(0, 1), slice(None):
+        scores = expected.decision_function(X[rows])
+        assert_allclose(result.decision_function(wide[rows]), scores, atol=1e-5)
+
+
+def test_a_start_in_an_empty_column_decays():
+    _, y, places, wide = hashed()
+    wide.data[:], empty, start = 1, places[0] + 1, np.zeros(HASHED)
+    start[empty] = 1
+    run = {"method": "batch", "scale": False, "learning_rate": 0.01, "max_epochs": 5, "tol": None}
+    result = gdfast.fit(wide, y, l2=2.0, init=(start, 0.0), **run)
+    assert result.coef[empty] == pytest.approx(0.98**5)
+
+
+def test_bad_values_are_named_by_the_callers_columns():
+    _, y, _, wide = hashed()
+    result = gdfast.fit(wide, y)
+    wide.data[0] = np.inf
+    for call in lambda: gdfast.fit(wide, y), lambda: result.predict(wide[:2]):
+        with pytest.raises(ValueError, match=f"row 0, column {wide.indices[0]}"):
+            call()
+
+
+def few_rows(seed=0, n=60, d=400):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, d))
+    X[:, 1:] += 0.8 * X[:, :-1]
+    y = X[:, ::40] @ rng.standard_normal(d // 40) + rng.standard_normal(n)
+    return X * 10 ** rng.uniform(-0.5, 0.5, d) + rng.uniform(-3, 3, d), y
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(("l1", "l2"), [(1e3, 0), (1, 0), (0.05, 0), (0.3, 0.1), (0.003, 1)])
+def test_l1_on_few_rows_has_scikit_learns_zeros(l1, l2, fit_intercept):
+    X, y = few_rows()
+    result = gdfast.fit(X, y, l1=l1, l2=l2, fit_intercept=fit_intercept)
+    peer = ElasticNet(
+        l1 + l2, l1_ratio=l1 / (l1 + l2), fit_intercept=fit_intercept, tol=1e-12, max_iter=10**6
+    ).fit(X, y)
+    assert result.converged and (np.diff(result.history.loss) < 1e-12).all()
+    assert_array_equal(result.coef != 0, peer.coef_ != 0)
+    assert_allclose(result.coef, peer.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "softmax", "poisson"])
+def test_l1_on_few_rows_is_the_same_for_awkward_columns_and_sparse_rows(loss):
+    """Sparse rows are solved with all their columns at once."""
+    X, y = few_rows(1)
+    X[:, 200:300], X[:, 7], X[:, 40] = X[:, :100], 5.0, X[:, 40] + 1e7
+    cuts = {"logistic": [0], "softmax": [-1, 1], "poisson": [-3, -1, 0, 1, 3]}
+    y = np.digitize(y, cuts[loss]) if loss in cuts else y
+    cost = {"loss": loss, "l1": 0.1, "sample_weight": np.arange(60) % 3}
+    result = gdfast.fit(np.asfortranarray(X), y, **cost)
+    assert result.converged
+    assert result.loss == pytest.approx(gdfast.fit(csr_array(X), y, **cost).loss, rel=1e-7)
+
+
+@pytest.mark.parametrize("l2", [0, 1e-3])
+def test_independent_columns_with_one_near_twin(l2):
+    """The twin escapes the glance at the correlations, and the diagonal cannot see it."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((4000, 250))
+    y = rng.random(4000) < 1 / (1 + np.exp(-X[:, :5].sum(axis=1)))
+    X[:, 0] = X[:, 1] + 1e-4 * X[:, 0]
+    assert looks_uncorrelated(array_source(X, y, None, "binary", 1))
+    assert not looks_uncorrelated(array_source(X + X[:, 5:6], y, None, "binary", 1))
+    result = gdfast.fit(X, y, loss="logistic", l2=l2)
+    C = 1 / (4000 * l2) if l2 else np.inf
+    peer = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    peer.coef, peer.intercept = peer.coef_[0], peer.intercept_[0]
+    assert result.converged
+    lowest = reference.cost_of(peer, X, y, loss="logistic", l2=l2)
+    assert result.loss == pytest.approx(lowest, rel=1e-8)

@@ -3,6 +3,7 @@
 
 cdef enum:
     PANEL = 8  # rows and columns finished together; a whole number of vectors on every build
+    CALM_SWEEPS = 3
 
 
 cdef bint factor_panel(double* matrix, Py_ssize_t d, Py_ssize_t top) noexcept nogil:
@@ -71,18 +72,24 @@ def coordinate_descent(
     const double[:, ::1] matrix not None, const double[::1] l1 not None, double[::1] x not None,
     double[::1] gradient not None, Py_ssize_t sweeps,
 ):
-    """Descend on a quadratic plus l1 . |x|, keeping `gradient` the quadratic's own at x."""
+    """Descend on a quadratic plus l1 . |x|, keeping `gradient` the quadratic's own at x.
+
+    Stops early once the signs have settled.
+    """
     cdef Py_ssize_t j, d = matrix.shape[0]
     cdef double moved
+    cdef int calm = 0
     require(matrix.shape[1] == l1.shape[0] == x.shape[0] == gradient.shape[0] == d, "wrong shape")
     with nogil:
-        for _ in range(sweeps):
+        while sweeps > 0 and calm < CALM_SWEEPS:
+            sweeps, calm = sweeps - 1, calm + 1
             for j in range(d):
                 # The twin of a column in use sits on the threshold; rounding must not let it in.
                 if x[j] == 0 and fabs(gradient[j]) <= l1[j] * (1 + 1e-10):
                     continue
                 moved = shrink(x[j] - gradient[j] / matrix[j, j], l1[j] / matrix[j, j])
                 if moved != x[j]:
+                    calm = calm if moved * x[j] > 0 else 0
                     add_scaled(&gradient[0], moved - x[j], &matrix[j, 0], d)
                     x[j] = moved
 

@@ -14,10 +14,11 @@ def minimise_model(matrix: Array, gradient: Array, start: Array, l1: Array) -> A
     """Minimise gradient . s + s' matrix s / 2 + l1 . |start + s|, and return start + s.
 
     Coordinate descent brings coefficients in and out; Newton steps on those that are in take
-    care of the correlations that would slow it down.
+    care of the correlations that would slow it down. `matrix` is overwritten.
     """
     scale = np.sqrt(matrix.diagonal())
-    matrix = matrix / scale / scale[:, None]
+    matrix *= 1 / scale
+    matrix *= 1 / scale[:, None]
     matrix.flat[:: len(matrix) + 1] += 1e-13
     x, gradient, l1 = start * scale, gradient / scale, l1 / scale
     for _ in range(MOST_ROUNDS):
@@ -35,7 +36,7 @@ def _newton_step(matrix: Array, l1: Array, x: Array, gradient: Array) -> bool:
     support = np.flatnonzero((x != 0) | (l1 == 0))
     rows, old = matrix[support], x[support]
     pull = gradient[support] + l1[support] * np.sign(old)
-    step = -Cholesky(rows[:, support], 1e-15).solve(pull[None])[0]
+    step = -Cholesky(rows.take(support, 1), 1e-15).solve(pull[None])[0]
     crossing = ((old + step) * old < 0) & (l1[support] > 0)
     if crossing.any():
         reach = np.where(crossing, -old / step, np.inf)

@@ -38,7 +38,8 @@ def solve(solver: AutoSolver, init: Array | None, tol: float) -> Solver:
     """As `solver.solve`, to which it hands over if too many columns are in use."""
     cost = solver.cost
     theta, is_fresh = solver.start(init)
-    chosen, reached = np.zeros(cost.d, bool), math.inf
+    chosen, reached, last_used = np.zeros(cost.d, bool), math.inf, -1
+    tight = min(tol, DEFAULT_TOL)  # any looser, and too many of the other columns stay in doubt
     for _ in range(MOST_ROUNDS):
         value, gradient = cost.value_and_gradient(theta)
         if not (math.isfinite(value) and math.isfinite(gradient.sum())):
@@ -46,15 +47,15 @@ def solve(solver: AutoSolver, init: Array | None, tol: float) -> Solver:
         room = _room(solver, gradient)
         # What is left of the excess could still move a column's gradient by this much.
         curvature = cost.loss.curvature(cost.source.targets, value)
-        doubt = 2 * math.sqrt(2 * max(tol, DEFAULT_TOL) * abs(value) * curvature)
+        doubt = 2 * math.sqrt(2 * DEFAULT_TOL * abs(value) * curvature)
         wanted = (room < doubt) & ~chosen
-        if reached <= tol and not wanted.any():
+        if reached <= tight and not wanted.any():
             yield Epoch(theta, value, CONVERGED)
             return
         yield Epoch(theta, value)
         in_use = theta[:, :-1].any(axis=0)
         used, missing = int(in_use.sum()), int(wanted.sum())
-        if reached <= tol and missing <= used:
+        if reached <= tight:
             chosen |= wanted
         else:
             size = max(used + min(used, used // 5 + 2 * missing), FIRST_CHOICE)
@@ -62,7 +63,8 @@ def solve(solver: AutoSolver, init: Array | None, tol: float) -> Solver:
             chosen[np.where(in_use, -np.inf, room).argsort()[:size]] = True
         if np.count_nonzero(chosen) > min(cost.d / 2, 4 * MOST_SAMPLE_ENTRIES / cost.source.n):
             break
-        reached = tol if 10 * missing <= used else max(tol, ROUGH_TOL)
+        is_settling = 10 * missing <= used or used <= last_used
+        reached, last_used = tight if is_settling else ROUGH_TOL, used
         better = _minimum_within(solver, chosen.nonzero()[0], theta, reached)
         if better is None:
             break

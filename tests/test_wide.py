@@ -6,6 +6,7 @@ import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 from sklearn.linear_model import ElasticNet, LogisticRegression
+from sklearn.svm import SVC
 
 import gdfast
 from gdfast._auto.sampling import looks_uncorrelated
@@ -110,3 +111,46 @@ def test_independent_columns_with_one_near_twin(l2):
     assert result.converged
     lowest = reference.cost_of(peer, X, y, loss="logistic", l2=l2)
     assert result.loss == pytest.approx(lowest, rel=1e-8)
+
+
+def words(n=500, d=150):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0.2, 0.6, (n, d)) * (rng.random((n, d)) < 0.05)
+    X[:5] = 0
+    return X, X @ rng.standard_normal(d) + 0.3 * rng.standard_normal(n), rng.integers(0, 4, n)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_hinge_on_sparse_rows_reaches_libsvms_minimum(weighted):
+    X, scores, weights = words()
+    y, weights = scores > 0.5, weights + 1.0 if weighted else np.ones(len(X))
+    cost = {"loss": "hinge", "l2": 1e-3, "sample_weight": weights}
+    result = gdfast.fit(csr_array(X), y, tol=1e-7, **cost)
+    peer = SVC(C=1e3 / weights.sum(), kernel="linear", tol=1e-9).fit(X, y, sample_weight=weights)
+    peer.coef, peer.intercept = peer.coef_[0], peer.intercept_[0]
+    assert result.converged and result.n_epochs < 60
+    assert result.loss == pytest.approx(reference.cost_of(result, X, y, **cost), rel=1e-12)
+    assert result.loss == pytest.approx(reference.cost_of(peer, X, y, **cost), rel=3e-7)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("loss", ["hinge", gdfast.losses.Quantile(0.8)], ids=str)
+def test_kinks_on_sparse_rows_reach_the_dense_minimum(loss, fit_intercept):
+    X, scores, weights = words()
+    y = np.sign(scores) if loss == "hinge" else scores
+    cost = {"loss": loss, "l2": 1e-3, "sample_weight": weights, "fit_intercept": fit_intercept}
+    X = X.astype(np.float32)
+    far = y + 1e6 * (fit_intercept and loss != "hinge")
+    result = gdfast.fit(csr_array(X), far, **cost)
+    assert result.converged
+    assert result.loss == pytest.approx(gdfast.fit(X, y, tol=1e-7, **cost).loss, rel=1e-5)
+    assert_array_equal(result.coef, gdfast.fit(csr_array(X), far, **cost).coef)
+
+
+def test_smoothing_takes_over_where_the_dual_stalls(monkeypatch):
+    X, scores, _ = words()
+    X[:, 0] = np.random.default_rng(1).normal(5e3, 1e3, len(X))
+    expected = gdfast.fit(X, scores > 0, loss="hinge", l2=1e-3)
+    monkeypatch.setattr("gdfast._auto.dual.STIFFEST", np.inf)
+    result = gdfast.fit(csr_array(X), scores > 0, loss="hinge", l2=1e-3)
+    assert result.converged and result.loss == pytest.approx(expected.loss, rel=1e-5)

@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from gdfast._auto import sampling
+from gdfast._auto import dual, sampling
 from gdfast._auto.budget import Budget
 from gdfast._auto.columns import Columns
 from gdfast._auto.curvature import Curvature
@@ -97,8 +97,14 @@ class AutoSolver:
         value = cost.value(theta)
         if not math.isfinite(value):
             self.caller_cost.refuse_non_finite()
-        width = 1 / cost.loss.curvature(cost.source.targets, value)
         enough, warm_up = max(tol, DEFAULT_TOL), True
+        if final == 0 and dual.pays(cost, self.budget, self.columns):
+            theta, is_done = yield from dual.descend(cost, theta, enough)
+            value = cost.value(theta := self.columns.without_constants(theta))
+            if is_done:
+                yield Epoch(theta, value, CONVERGED)
+                return
+        width = 1 / cost.loss.curvature(cost.source.targets, value)
         while width > 2 * final:
             smooth = cost.replace(code=(kind, low, high, width, 0.0))
             # Tight enough to trust the gap below, which holds at the smooth minimum.

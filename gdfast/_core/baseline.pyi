@@ -95,6 +95,16 @@ def rejoin(
     share: float,
     averaged: bool,
 ) -> float: ...
+def ascend(
+    rows: Rows,
+    loss: _Code,
+    order: Array,
+    theta: Array,
+    slopes: Array,
+    norms: Array,
+    reach: float,
+    intercept_reach: float,
+) -> int: ...
 def permute(keys: Array, n: int, cursor: int, out: Array) -> int: ...
 def factor_in_place(matrix: Array) -> bool: ...
 def solve_factored(lower: Array, vectors: Array) -> None: ...

@@ -1,0 +1,73 @@
+# Coordinate ascent on the dual of a clipped loss with L2, over sparse rows.
+#
+# Each row holds a slope, and the parameters are minus the sum of slope * weight * reach * row.
+# The best slope for one row is that of the same loss, widened by the row's own pull on its score.
+
+cdef struct Ascent:
+    Tile tile  # only for prefetching
+    Loss loss
+    Order order
+    double* theta
+    double* slopes
+    const double* norms
+    double reach, intercept_reach
+    Py_ssize_t* moved
+    Py_ssize_t n_moved
+
+
+cdef inline void ascend_rows(Ascent* job, const real* values, const index* columns) noexcept nogil:
+    cdef const Table* table = job.tile.table
+    cdef Loss loss = job.loss
+    cdef Py_ssize_t position, row, first, length
+    cdef double y, z, weight, slope, push
+    for position in range(job.order.count):
+        prefetch_span(&job.tile, entries_ahead(table, job.order, position, job.tile.lookahead))
+        row = job.order.rows[position]
+        first, length = table.starts[row], table.starts[row + 1] - table.starts[row]
+        y = (<const float*>table.y)[row] if table.single_y else (<const double*>table.y)[row]
+        weight = table.weights[row] if table.weights != NULL else 1.0
+        loss.width = weight * (job.reach * job.norms[row] + job.intercept_reach)
+        z = job.theta[table.d] + loss.width * job.slopes[row]
+        sparse_row_product(values + first, columns + first, length, job.theta, &z, False, False)
+        slope = scalar_terms(loss.kind, loss, z, y).slope
+        if slope != job.slopes[row] and weight != 0:
+            z = weight * (job.slopes[row] - slope)
+            job.theta[table.d] += job.intercept_reach * z
+            push = job.reach * z
+            sparse_row_product(
+                values + first, columns + first, length, job.theta, &push, True, False
+            )
+            job.slopes[row], job.moved[job.n_moved] = slope, row
+            job.n_moved += 1
+
+
+cdef inline void ascend_typed(Ascent* job, const real* values) noexcept nogil:
+    if job.tile.table.long_indices:
+        ascend_rows(job, values, <const long long*>job.tile.table.columns)
+    else:
+        ascend_rows(job, values, <const int*>job.tile.table.columns)
+
+
+def ascend(
+    Rows rows not None, tuple loss not None, Py_ssize_t[::1] order not None,
+    double[::1] theta not None, double[::1] slopes not None, const double[::1] norms not None,
+    double reach, double intercept_reach,
+):
+    """Visit the rows in order. Those whose slope changed go to its front; returns their number."""
+    cdef Ascent job
+    cdef Arena arena = Arena()
+    cdef const Table* table = &rows.table
+    require(table.sparse and table.y != NULL, "need sparse rows with targets")
+    require(theta.shape[0] == table.d + 1, "need one parameter per column, then the intercept")
+    require(slopes.shape[0] == norms.shape[0] == table.n, "need one value per row")
+    job.loss, job.order = as_loss(loss), checked_order(table, order)
+    prepare_tile(&job.tile, arena, table, 1, 1, False)
+    job.tile.fetch = fetch_for(table, job.order)
+    job.theta, job.slopes, job.norms = &theta[0], &slopes[0], &norms[0]
+    job.reach, job.intercept_reach, job.moved, job.n_moved = reach, intercept_reach, &order[0], 0
+    with nogil:
+        if table.single:
+            ascend_typed(&job, <const float*>table.values)
+        else:
+            ascend_typed(&job, <const double*>table.values)
+    return job.n_moved

@@ -173,11 +173,14 @@ cdef inline void score_row(
     double* z, int variant
 ) noexcept nogil:
     cdef const long long* starts = epoch.table.starts
-    cdef Py_ssize_t c, t, row
+    cdef Py_ssize_t c, t, row, first, step = epoch.layout.column_step if variant & SEVERAL else 1
     if lazy.is_large and position + 2 < epoch.order.count:
         row = row_at(epoch.order, position + 2)
         for t in range(starts[row], starts[row + 1]):
-            prefetch(epoch.descent.position + columns[t] * epoch.layout.column_step)
+            first = columns[t] * step
+            prefetch_range(<const char*>epoch.descent.position, first, first + step, sizeof(double))
+            if variant & SEVERAL and epoch.descent.total != NULL:
+                prefetch_range(<const char*>epoch.descent.total, first, first + step, sizeof(double))
     for c in range(epoch.layout.k if variant & SEVERAL else 1):
         z[c * epoch.tile.capacity] = lazy.offsets[c]
     row = row_at(epoch.order, position)
@@ -245,6 +248,8 @@ cdef inline void lazy_loop(
             if variant & SEVERAL:
                 slopes = <double*>memcpy(lazy.padded_slopes, slopes, k * sizeof(double))
             ahead = entries_ahead(&epoch.table, epoch.order, epoch.start + i, lookahead)
+            if not variant & SEVERAL and slopes[0] == 0:  # most rows, for a hinge loss
+                last = first
             # A piece at a time: asking for a whole long row at once would stall on memory.
             while first + PIECE < last:
                 piece = Span(ahead.first, min(ahead.first + PIECE, ahead.last))

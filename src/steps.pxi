@@ -95,14 +95,15 @@ cdef class Slots:
         self.lent.append((array, <size_t>inner, changes and inner != &array[0, 0]))
         return inner
 
-    cdef int open(self, Descent* descent, walker) except -1:
+    cdef int open(self, Descent* descent, walker, bint lazily) except -1:
         self.lent = []
         memset(descent, 0, sizeof(Descent))
         descent.rule, descent.size = as_rule(walker.rule), self.layout.size
         descent.l2, descent.l1, descent.steps_taken = walker.l2, walker.l1, walker.steps
         descent.position = descent.weights = self.lend(walker.weights, True)
         descent.metric = self.lend(walker.metric, False)
-        descent.penalised = self.lend(walker.penalised, False)
+        if not lazily:
+            descent.penalised = self.lend(walker.penalised, False)
         if descent.l1 > 0:
             descent.position = self.lend(walker.position, True)
             descent.threshold = self.lend(walker.threshold, True)
@@ -129,6 +130,6 @@ def step_along(walker, double[:, ::1] gradient not None, double rate):
     cdef Slots slots = Slots()
     slots.arena, slots.plain = Arena(), True
     slots.layout.size = gradient.shape[0] * gradient.shape[1]
-    slots.open(&descent, walker)
+    slots.open(&descent, walker, False)
     with nogil:
         take_step(&descent, &gradient[0, 0], 1, rate)

@@ -86,7 +86,7 @@ def walk(
     epoch.weight_scale = weight_scale
     epoch.layout = layout_for(&rows.table, k)
     slots.arena, slots.layout = arena, epoch.layout
-    slots.open(&epoch.descent, walker)
+    slots.open(&epoch.descent, walker, lazily)
     epoch.centre = laid_out(arena, &epoch.layout, walker.centre)
     if record is not None:
         require(

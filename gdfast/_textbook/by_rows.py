@@ -23,7 +23,7 @@ def rows_per_call(walker: Walker, row_length: float, sparse: bool, batch_size: i
     if not (sparse and walker.can_skip_zeros()):
         row += size * (12 if len(walker.moments) else 2) / batch_size
     # A call converts every parameter, which must stay a small part of its work.
-    rows = max(min(WORK_PER_CALL / row, MOST_ROWS_PER_CALL), 64 * size / row)
+    rows = max(min(WORK_PER_CALL / row, MOST_ROWS_PER_CALL), (256 if sparse else 64) * size / row)
     return max(int(rows) // batch_size, 1) * batch_size
 
 

@@ -5,7 +5,7 @@ import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
-from sklearn.linear_model import ElasticNet, LogisticRegression
+from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.svm import SVC
 
 import gdfast
@@ -154,3 +154,14 @@ def test_smoothing_takes_over_where_the_dual_stalls(monkeypatch):
     monkeypatch.setattr("gdfast._auto.dual.STIFFEST", np.inf)
     result = gdfast.fit(csr_array(X), scores > 0, loss="hinge", l2=1e-3)
     assert result.converged and result.loss == pytest.approx(expected.loss, rel=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(2300, 2250), (2250, 2600)], ids=str)
+def test_a_large_matrix_takes_over_from_a_slow_diagonal(shape):
+    rng, (n, d) = np.random.default_rng(0), shape
+    X = rng.standard_normal(shape).cumsum(axis=1) * 10 ** rng.uniform(-1, 1, d)
+    y, weights = X[:, 5] + rng.standard_normal(n), rng.uniform(0.5, 1.5, n)
+    result = gdfast.fit(X, y, l2=1 / weights.sum(), sample_weight=weights, max_epochs=150)
+    expected = Ridge().fit(X, y, sample_weight=weights)
+    assert result.converged
+    assert_allclose(result.predict(X), expected.predict(X), atol=1e-4)

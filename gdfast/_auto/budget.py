@@ -7,6 +7,7 @@ from gdfast._cost import Cost
 from gdfast.losses import Clipped, Softmax, Squared
 
 WIDEST_MATRIX = 2048
+WIDEST_LAST_RESORT = 4096  # once the diagonal has proved slow
 MOST_SAMPLE_ENTRIES = 2**23
 AFFORDABLE_PASSES = 30  # a matrix that costs more must wait until the diagonal has proved slow
 CALL_WORK = 200_000  # the Python around a pass
@@ -34,7 +35,9 @@ class Budget:
         self.matrix_work = self.sample_size * gram_row + matrices * d**3 / 25
 
         # Few rows are better served by their n x n matrix. That knows nothing of L1.
-        self.by_rows = d > max(2 * n, 256) and not cost.l1 and n * length <= 4 * MOST_SAMPLE_ENTRIES
+        is_rounded = cost.l2 > 0 and not isinstance(cost.loss, Clipped)
+        is_wide = d > max((1.1 if is_rounded else 2) * n, 256)
+        self.by_rows = is_wide and not cost.l1 and n * length <= 8 * MOST_SAMPLE_ENTRIES
         if self.by_rows:
             self.matrix_work = (
                 n * n * length * (3 if source.sparse else 1 / 20) + matrices * n**3 / 25
@@ -42,6 +45,11 @@ class Budget:
         side = n if self.by_rows else d
         self.has_matrix = side <= WIDEST_MATRIX and matrices * side * side <= 4 * WIDEST_MATRIX**2
         self.matrix_passes = self.diagonal_passes = self.matrix_work / self.pass_work
+        if not self.has_matrix:
+            is_plain = matrices == 1 and not (cost.l1 or isinstance(cost.loss, Clipped))
+            is_dense = source.resident is not None and not source.sparse
+            is_possible = is_plain and is_dense and side <= WIDEST_LAST_RESORT
+            self.diagonal_passes = 1.5 * self.matrix_passes if is_possible else math.inf
         self.starts_with_matrix = self.has_matrix and self.matrix_passes <= AFFORDABLE_PASSES
 
         # Softmax's terms between classes are worth having once the passes have cost as much.

@@ -70,7 +70,8 @@ class Curvature:
 
     def note_step(self, step: float, gain: float) -> None:
         """`step` is the share of the proposed one that was taken, and `gain` the fall in cost."""
-        self.last_step, self.gains = step, [self.gains[1], abs(gain)]
+        self.last_step = step
+        self.gains.append(abs(gain))
         if self.model is not None:
             self.moved += 2 * abs(gain) / (self.model.level or 1.0)
         if step > 0.7:
@@ -81,7 +82,15 @@ class Curvature:
     def _is_slow(self) -> bool:
         """A good sample divides the gain by about size / d at each step."""
         expected = max(0.1, 3 * self.cost.d / self.sample_size * self.is_sampled)
-        return self.last_step < 0.3 or self.gains[1] > expected * self.gains[0]
+        return self.last_step < 0.3 or self.gains[-1] > expected * self.gains[-2]
+
+    def _diagonal_is_beaten(self, aim: float) -> bool:
+        """It has cost as much as a matrix, or at its pace so far it is going to."""
+        limit, third = self.budget.diagonal_passes, len(self.gains) // 3
+        if not (self.is_constant and third >= 5 and self.passes < 2 * limit < math.inf):
+            return self.passes >= limit
+        earlier, later = sum(self.gains[-2 * third : -third]), sum(self.gains[-third:])
+        return later * min(later / (earlier or math.inf), 1.0) ** (limit / third) > 0.01 * aim
 
     def build(self, theta: Array, curvatures: Array | None = None) -> Preconditioner:
         self.built_at = self.passes
@@ -151,7 +160,7 @@ class Curvature:
             )
         return self.build(theta)
 
-    def renewed(self, theta: Array) -> bool:
+    def renewed(self, theta: Array, aim: float) -> bool:
         """Rebuild the model if that should pay."""
         age, budget, slow = self.passes - self.built_at, self.budget, self._is_slow()
         is_young = 4 * age < budget.matrix_passes
@@ -160,7 +169,7 @@ class Curvature:
         elif age == 0:
             return False
         elif not self.use_matrix:
-            self.use_matrix = budget.has_matrix and self.passes >= budget.diagonal_passes
+            self.use_matrix = self._diagonal_is_beaten(aim)
             if not self.use_matrix and (self.is_constant or age < 2 * self.built_at + 3):
                 return False
             self.build(theta)

@@ -12,6 +12,7 @@ from gdfast._types import EPSILON, Array
 # Forming the matrix squares the condition number of the rows, so it says nothing reliable about
 # directions weaker than this.
 WEAK = 1e-10
+SIZE_FOR_LAPACK = 2200  # beyond the cache, its blocks and threads beat the kernel
 
 
 class Factor(Protocol):
@@ -38,13 +39,23 @@ def _irregular(size: int) -> Array:
     return np.cos(np.arange(1.0, size + 1) ** 2)[None]
 
 
+def _factor_in_place(matrix: Array) -> bool:
+    if len(matrix) < SIZE_FOR_LAPACK:
+        return kernels.factor_in_place(matrix)
+    try:
+        matrix[:] = np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
 class Cholesky:
     def __init__(self, matrix: Array, ridge: float = 0.0) -> None:
         """`ridge` is a share of the diagonal to add: more is added if the matrix needs it."""
         self.scale, self.lower = np.sqrt(matrix.diagonal()), matrix.copy()
         self.null = np.empty((len(matrix), 0))
         self.lower.ravel()[:: len(matrix) + 1] *= 1 + ridge
-        self.is_positive = kernels.factor_in_place(self.lower)
+        self.is_positive = _factor_in_place(self.lower)
         if not self.is_positive and 0 < ridge < 1:
             self.lower = Cholesky(matrix, 100 * ridge).lower
 

@@ -63,7 +63,7 @@ class LinearGuide(Guide):
         curvature = self.curvature
         if self.cost.loss.nonnegative and point.value <= aim:
             return Proposal(Line(point.x, 0.0), point.value)
-        if curvature.renewed(point.x) and self.knows_curvature():
+        if curvature.renewed(point.x, aim) and self.knows_curvature():
             self.memory.clear()
         proposal = self._proposal(point, aim)
         if proposal.bound <= aim and self.knows_curvature() and not curvature.is_constant:

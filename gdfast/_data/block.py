@@ -21,6 +21,7 @@ from gdfast._types import Array, Matrix
 
 LossCode: TypeAlias = tuple[int, float, float, float, float]
 VALUES_PER_SLAB = 2**21
+WIDTH_FOR_BLAS = 1500  # from here on it makes a Gram matrix faster than the kernels
 
 
 class Block:
@@ -129,8 +130,16 @@ class Block:
 
     def gram(self, weights: Array | None = None) -> Array:
         """(X, 1)' diag(weights) (X, 1), by default with the rows' own weights."""
-        gram = np.empty((self.d + 1, self.d + 1))
-        kernels.sum_gram(self.rows, weights, gram, self.threads)
+        gram = np.zeros((self.d + 1, self.d + 1))
+        if self.sparse or self.d < WIDTH_FOR_BLAS:
+            kernels.sum_gram(self.rows, weights, gram, self.threads)
+            return gram
+        weights = self.weights if weights is None else weights
+        for rows in np.array_split(np.arange(self.n), self.n // self.d + 1):
+            part = np.column_stack([self.take(rows).X, np.ones(len(rows))])
+            if weights is not None:
+                part *= np.sqrt(weights[rows, None])
+            gram += part.T @ part
         return gram
 
     def row_products(self, weights: Array) -> Array:

@@ -178,9 +178,9 @@ cdef inline void score_row(
         row = row_at(epoch.order, position + 2)
         for t in range(starts[row], starts[row + 1]):
             first = columns[t] * step
-            prefetch_range(<const char*>epoch.descent.position, first, first + step, sizeof(double))
+            prefetch_range(<char*>epoch.descent.position, first, first + step, sizeof(double))
             if variant & SEVERAL and epoch.descent.total != NULL:
-                prefetch_range(<const char*>epoch.descent.total, first, first + step, sizeof(double))
+                prefetch_range(<char*>epoch.descent.total, first, first + step, sizeof(double))
     for c in range(epoch.layout.k if variant & SEVERAL else 1):
         z[c * epoch.tile.capacity] = lazy.offsets[c]
     row = row_at(epoch.order, position)

@@ -90,7 +90,8 @@ class Curvature:
         if not (self.is_constant and third >= 5 and self.passes < 2 * limit < math.inf):
             return self.passes >= limit
         earlier, later = sum(self.gains[-2 * third : -third]), sum(self.gains[-third:])
-        return later * min(later / (earlier or math.inf), 1.0) ** (limit / third) > 0.01 * aim
+        pace = min(later / (earlier or math.inf), 1.0)
+        return later * math.pow(pace, limit / third) > 0.01 * aim
 
     def build(self, theta: Array, curvatures: Array | None = None) -> Preconditioner:
         self.built_at = self.passes

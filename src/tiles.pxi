@@ -7,7 +7,6 @@
 cdef enum:
     TILE_BYTES = 1 << 14
     MOST_TILE_ROWS = 64
-    LONG_ROW = 768
     CACHED_BYTES = 1 << 23  # a table this small gains nothing from prefetching
     UNCACHED_BYTES = 1 << 26  # and one this large will not be in cache for the next pass
 
@@ -286,9 +285,7 @@ cdef inline Fetch fetch_for(const Table* table, Order order) noexcept nogil:
     cdef Py_ssize_t size = entries * item_size(table.single)
     if size > UNCACHED_BYTES and streaming_is_safe:
         return STREAM
-    # The hardware follows rows in order, and each long row, well enough in the outer cache.
-    cdef bint is_followed = order.rows == NULL or (table.d >= LONG_ROW and not table.sparse)
-    return KEEP if size > CACHED_BYTES // (1 if is_followed else 8) else NO_FETCH
+    return KEEP if size > CACHED_BYTES // (1 if order.rows == NULL else 8) else NO_FETCH
 
 
 cdef void load_tile(Tile* tile, Order order, Py_ssize_t start, Py_ssize_t count) noexcept nogil:

@@ -91,7 +91,7 @@ def draw(jobs, path):
         ratios = [case.ratio() for case in cases]
         colours = ["C3" if ratio < 1 else "C1" if ratio < 2 else "C0" for ratio in ratios]
         ax.scatter(ratios, [height] * len(ratios), c=colours, s=22, alpha=0.8)
-    ticks = [0.25, 0.5, 1, 2, 5, 10, 20, 50]
+    ticks = [0.25, 0.5, 1, 2, 5, 10, 20, 50, 100]
     ax.set(xscale="log", xlabel="the fastest peer's time over gdfast's (a dot for each case)")
     ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     ax.set_yticks(range(len(jobs)), jobs)

@@ -27,6 +27,15 @@ class Loss:
     nonnegative: ClassVar[bool] = True
     reaches_zero: ClassVar[bool] = True  # at a finite score
 
+    @property
+    def classifies(self) -> bool:
+        return self.targets in ("binary", "classes")
+
+    @property
+    def scores_like_y(self) -> bool:
+        """Its scores are in the units of the targets."""
+        return self.targets in ("real", "reals")
+
     def code(self) -> LossCode:
         return self.kind, 0.0, 0.0, 0.0, 0.0
 

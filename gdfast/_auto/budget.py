@@ -37,7 +37,8 @@ class Budget:
         # Few rows are better served by their n x n matrix. That knows nothing of L1.
         is_rounded = cost.l2 > 0 and not isinstance(cost.loss, Clipped)
         is_wide = d > max((1.1 if is_rounded else 2) * n, 256)
-        self.by_rows = is_wide and not cost.l1 and n * length <= 8 * MOST_SAMPLE_ENTRIES
+        can_copy = n * length <= (4 if source.resident is None else 8) * MOST_SAMPLE_ENTRIES
+        self.by_rows = is_wide and can_copy and not cost.l1
         if self.by_rows:
             self.matrix_work = (
                 n * n * length * (3 if source.sparse else 1 / 20) + matrices * n**3 / 25

@@ -20,8 +20,7 @@ class LinearGuide(Guide):
         cost, targets = self.cost, self.cost.source.targets
         self.memory = kernels.Secants(cost.k * (cost.d + 1), cost.source.threads)
         self.separation_level = cost.separation_level()
-        is_regression = cost.loss.targets in ("real", "reals")
-        self.target_size = max(-targets.low, targets.high) if is_regression else 1.0
+        self.target_size = max(-targets.low, targets.high) if cost.loss.scores_like_y else 1.0
         self.is_softmax = isinstance(cost.loss, Softmax)
         self.noise = 0.0
 

@@ -39,7 +39,7 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def _problems(self, y: Any, sample_weight: Any, classes: Array) -> list[dict[str, Any]]:
         name = as_loss(self.loss).name
-        if as_loss(self.loss).targets not in ("binary", "classes"):
+        if not as_loss(self.loss).classifies:
             raise ValueError(f"loss={self.loss!r} does not classify; use GDRegressor")
         if len(classes) < 2:
             raise ValueError(

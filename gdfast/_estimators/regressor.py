@@ -26,7 +26,7 @@ class GDRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     def _problems(self, y: Any, sample_weight: Any) -> list[dict[str, Any]]:
         self._require_y(y)
-        if as_loss(self.loss).targets in ("binary", "classes"):
+        if as_loss(self.loss).classifies:
             raise ValueError(f"loss={self.loss!r} classifies; use GDClassifier")
         return [{"y": y, "sample_weight": sample_weight, "loss": self.loss}]
 

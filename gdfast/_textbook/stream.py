@@ -133,7 +133,7 @@ def _take_stock(old: Stream, new: Stream, cost: Cost, plan: Plan) -> tuple[float
     if is_wider or cost.loss.targets == "real":
         constant = cost.zeros()
         # One chunk says little of how common each class is.
-        if cost.fit_intercept and cost.loss.targets not in ("binary", "classes"):
+        if cost.fit_intercept and not cost.loss.classifies:
             constant[:, -1] = cost.loss.constant(new.targets)
         typical = cost.value(constant)
         new.baseline = max(old.baseline, abs(typical), abs(cost.value(cost.zeros())))
@@ -153,7 +153,7 @@ def _automatic_pace(
 ) -> Pace:
     assert stream.targets is not None
     mean_norm, size = walker.scaling.mean_norm or 1.0, 1.0
-    if cost.loss.targets in ("real", "reals"):
+    if cost.loss.scores_like_y:
         size = (stream.targets.high - stream.targets.low) / 6
     pace = AutomaticPace(rates.rate_for(plan.optimizer, rate, size / math.sqrt(mean_norm)), 1, 1)
     # Without an average, only a lower rate can take out the noise.

@@ -20,7 +20,6 @@ class Tuning:
         if plan.scale and cost.fit_intercept:
             self.origin = cost.source.moments().origin()
         self.cost = cost.shifted(self.origin)
-        self.is_regression = cost.loss.targets in ("real", "reals")
 
     @cached_property
     def constant_loss(self) -> float:
@@ -48,7 +47,7 @@ class Tuning:
     def automatic_rate(self) -> float:
         size = 1.0
         if self.plan.optimizer.relative_rate is not None:
-            if self.is_regression:
+            if self.cost.loss.scores_like_y:
                 size = math.sqrt(2 * self.constant_loss / self.curvature)
             size /= math.sqrt(self.scaling.mean_norm or 1.0)
         return rates.rate_for(self.plan.optimizer, self.plain_rate, size)
@@ -69,7 +68,7 @@ class Tuning:
     def floor(self) -> float:
         """An excess that counts as none, where the minimum is 0 and no share of it will do."""
         targets = self.cost.source.targets
-        if not self.is_regression:
+        if not self.cost.loss.scores_like_y:
             return 1e-18
         error = 1e-9 * (targets.high - targets.low) + 64 * EPSILON * max(-targets.low, targets.high)
         return error if has_kink(self.cost) else error * error

@@ -49,10 +49,10 @@ def _block_of(cost: Cost) -> Block:
 
 
 def chosen_columns(cost: Cost, columns: Array) -> Subset:
-    """Copies them. They must be in order."""
-    block = _block_of(cost)
-    is_by_row = not block.sparse and block.X.flags.c_contiguous  # there `take` is faster
-    return Subset(cost, columns, block.X.take(columns, 1) if is_by_row else block.X[:, columns])
+    """Copies them from dense rows."""
+    X = _block_of(cost).X
+    # `take` is the faster on C order, but would first copy all of any other X.
+    return Subset(cost, columns, X.take(columns, 1) if X.flags.c_contiguous else X[:, columns])
 
 
 def used_columns(cost: Cost, also: Array) -> Subset:

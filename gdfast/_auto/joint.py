@@ -7,7 +7,7 @@ import numpy as np
 from gdfast._auto.columns import Columns
 from gdfast._auto.factor import Cholesky
 from gdfast._auto.lasso import minimise_model
-from gdfast._auto.preconditioners import TINY, Full
+from gdfast._auto.preconditioners import TINY, Full, within
 from gdfast._cost import Cost
 from gdfast._data.block import Block
 from gdfast._types import Array
@@ -38,7 +38,10 @@ class Joint(Full):
         mask, solved = self.free if free is None else free.ravel(), np.zeros(gradient.shape)
         if mask.any():
             if self.factored is None or self.factored[0] != mask.tobytes():
-                self.factored = mask.tobytes(), Cholesky(self.joint[np.ix_(mask, mask)], RIDGE)
+                self.factored = (
+                    mask.tobytes(),
+                    Cholesky(within(self.joint, mask.nonzero()[0]), RIDGE),
+                )
             solved.ravel()[mask] = self.factored[1].solve(gradient.ravel()[None, mask])[0]
         return solved
 
@@ -46,6 +49,6 @@ class Joint(Full):
         target, l1, free = theta.copy(), np.full(theta.shape, self.cost.l1), self.free
         l1[:, -1] = 0
         parts = (array.ravel()[free] for array in (gradient, theta, l1))
-        target.ravel()[free] = minimise_model(self.joint[np.ix_(free, free)], *parts)
+        target.ravel()[free] = minimise_model(within(self.joint, free.nonzero()[0]), *parts)
         target[:, -1] -= target[:, -1].mean()
         return target

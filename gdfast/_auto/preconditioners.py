@@ -17,7 +17,7 @@ from gdfast._types import Array
 TINY = 1e-30  # of the typical curvature: keeps a flat direction from dividing by zero
 
 
-def _within(matrix: Array, places: Array) -> Array:
+def within(matrix: Array, places: Array) -> Array:
     return matrix.take(places, 0).take(places, 1)  # a third of the time of np.ix_
 
 
@@ -51,7 +51,7 @@ class Full(Preconditioner):
         if factor is None or key != free.tobytes():
             which = output % len(self.matrices)
             matrix = self.matrices[which]
-            matrix = matrix if free.all() else _within(matrix, free.nonzero()[0])
+            matrix = matrix if free.all() else within(matrix, free.nonzero()[0])
             factor = factorise(matrix, partial(self._rows, which, free), self.careful)
             self.factors[output] = free.tobytes(), factor
         return factor
@@ -87,7 +87,7 @@ class Full(Preconditioner):
 
     def _ridged(self, which: int, free: Array) -> Factor:
         least = 1e-9 * (self.level or 1.0) * self.columns.square[free]
-        return Cholesky(_within(self.matrices[which], free.nonzero()[0]) + np.diag(least), 1e-12)
+        return Cholesky(within(self.matrices[which], free.nonzero()[0]) + np.diag(least), 1e-12)
 
     def probes(self, count: int, seed: int) -> Array:
         free, probes = self.columns.free, np.zeros((count, self.cost.d + 1))
@@ -107,7 +107,7 @@ class Full(Preconditioner):
             level = whole[-1, -1] + TINY * self.level if self.cost.fit_intercept else np.inf
             mean = whole[-1, free] / level
             matrix = np.outer(-mean, whole[-1, free])
-            matrix += whole[:-1, :-1] if len(free) == self.cost.d else _within(whole, free)
+            matrix += whole[:-1, :-1] if len(free) == self.cost.d else within(whole, free)
             least = 1e-14 * whole.diagonal()[free] + TINY * self.level * self.columns.square[free]
             matrix.flat[:: len(free) + 1] = np.maximum(matrix.diagonal(), 0.0) + least
             target[output, free] = minimise_model(

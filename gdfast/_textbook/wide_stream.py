@@ -34,7 +34,9 @@ def learn(stream: Stream, cost: Cost, plan: Plan) -> Callable[[], Stream]:
         top = kernels.top_elsewhere(whole.metric, columns)
     with subset.naming_columns():
         part, pace, share, averaged = advanced(before, subset.cost, plan, absent_norms, top)
-    rates = np.empty(0) if pace is None else pace.rates(whole.steps, cost.source.n)
+    rates = np.empty(0)
+    if pace is not None and (cost.l1 or cost.l2):  # only penalties move an absent column
+        rates = pace.rates(whole.steps, cost.source.n)
     new = _widened(part, whole, columns, absent_norms)
 
     def commit() -> Stream:

@@ -51,7 +51,7 @@ extensions = [
     Extension(
         f"gdfast._core.{name}",
         [f"src/{name}.pyx"],
-        depends=sorted(path.as_posix() for path in Path("src").iterdir()),
+        depends=sorted(path.as_posix() for path in Path("src").rglob("*.p*")),
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=True,
     )

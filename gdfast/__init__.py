@@ -4,19 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gdfast import _core, losses, optimizers, schedules
+from gdfast._api.fit import fit, fit_chunks
+from gdfast._api.gradient_descent import gradient_descent
+from gdfast._api.minimize import minimize
+from gdfast._api.objective import Objective
 from gdfast._data.threads import thread_count as _thread_count
 from gdfast._errors import ConvergenceWarning, DivergenceError
-from gdfast._fit import fit, fit_chunks
-from gdfast._gradient_descent import gradient_descent
-from gdfast._minimize import minimize
-from gdfast._objective import Objective
-from gdfast._result import History, MinimizeResult, Result
+from gdfast._results.result import History, MinimizeResult, Result
 from gdfast._version import VERSION as __version__
 
 if TYPE_CHECKING:
     from gdfast import plot as plot
-    from gdfast._estimators import GDClassifier as GDClassifier
-    from gdfast._estimators import GDRegressor as GDRegressor
+    from gdfast._sklearn import GDClassifier as GDClassifier
+    from gdfast._sklearn import GDRegressor as GDRegressor
 
 # The names that need an extra are left out, so that `import *` works without it.
 __all__ = [
@@ -52,5 +52,5 @@ def __getattr__(name: str) -> Any:
     if name == "plot":
         return importlib.import_module("gdfast.plot")
     if name in ("GDClassifier", "GDRegressor"):
-        return getattr(importlib.import_module("gdfast._estimators"), name)
+        return getattr(importlib.import_module("gdfast._sklearn"), name)
     raise AttributeError(f"module 'gdfast' has no attribute {name!r}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._core import kernels
-from gdfast._data.block import LossCode
+from gdfast._data.blocks.base import LossCode
 from gdfast._data.targets import TargetKind, Targets
 from gdfast._types import Array
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._core import kernels
-from gdfast._data.arrays import as_floats
 from gdfast._data.threads import thread_count
+from gdfast._data.validation import as_floats
 from gdfast._types import Array
 
 __all__ = ["AdaGrad", "Adam", "Momentum", "Optimizer", "RMSProp", "State"]

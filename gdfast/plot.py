@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gdfast._api.fit import fit
+from gdfast._api.objective import Objective
 from gdfast._errors import DivergenceError, import_extra
-from gdfast._fit import fit
-from gdfast._objective import Objective
-from gdfast._result import Outcome, Result
+from gdfast._results.result import Outcome, Result
 from gdfast._types import Array, Matrix
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 
 import gdfast
 from gdfast import optimizers
-from gdfast._data.block import Block
-from gdfast._data.orders import row_orders
+from gdfast._data.blocks.base import Block
+from gdfast._data.shuffle import row_orders
 
 TEXTBOOK = {"scale": False, "shuffle": False, "tol": None}
 BATCHES = {"batch": 10**6, "stochastic": 1, "minibatch": 7}

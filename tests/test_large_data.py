@@ -86,7 +86,7 @@ def test_a_memory_map_is_never_loaded_whole(dtype, order, method, tmp_path):
 
 @pytest.mark.parametrize("method", reference.METHODS)
 def test_mixed_chunks_with_weights_give_the_in_memory_iterates(method, monkeypatch):
-    monkeypatch.setattr("gdfast._data.chunks.BUFFER_ENTRIES", 500)
+    monkeypatch.setattr("gdfast._data.sources.chunks.BUFFER_ENTRIES", 500)
     X, y = problem(n=700, density=0.5)
     weights = np.append(np.arange(650) % 3, np.ones(50))
 

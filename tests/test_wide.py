@@ -9,8 +9,8 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.svm import SVC
 
 import gdfast
-from gdfast._auto.sampling import looks_uncorrelated
-from gdfast._data.sources import array_source
+from gdfast._data.sampling import looks_uncorrelated
+from gdfast._data.sources.base import array_source
 
 HASHED = 2**15
 
@@ -151,7 +151,7 @@ def test_smoothing_takes_over_where_the_dual_stalls(monkeypatch):
     X, scores, _ = words()
     X[:, 0] = np.random.default_rng(1).normal(5e3, 1e3, len(X))
     expected = gdfast.fit(X, scores > 0, loss="hinge", l2=1e-3)
-    monkeypatch.setattr("gdfast._auto.dual.STIFFEST", np.inf)
+    monkeypatch.setattr("gdfast._solvers.dual_cd.STIFFEST", np.inf)
     result = gdfast.fit(csr_array(X), scores > 0, loss="hinge", l2=1e-3)
     assert result.converged and result.loss == pytest.approx(expected.loss, rel=1e-5)
 

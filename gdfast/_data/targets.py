@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from gdfast._data.arrays import as_floats, first_where, place, require_finite
+from gdfast._data.validation import as_floats, first_where, place, require_finite
 from gdfast._types import Array
 
 TargetKind: TypeAlias = Literal["real", "reals", "counts", "binary", "classes"]

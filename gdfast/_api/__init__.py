@@ -1,0 +1,1 @@
+"""The public functions: each checks its keywords, runs a solver and makes the result."""

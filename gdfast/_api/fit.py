@@ -1,0 +1,279 @@
+"""`fit` and `fit_chunks`: check the settings, pick the solver, and make the result."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from gdfast import _checks
+from gdfast._data.sources.base import Source, array_source
+from gdfast._data.sources.chunks import Chunks
+from gdfast._data.sources.dask import Partitions, is_dask
+from gdfast._data.threads import thread_count
+from gdfast._data.validation import as_float64
+from gdfast._problem.problem import Cost, flattened, moved
+from gdfast._problem.subset import is_mostly_empty, used_columns
+from gdfast._results.predict import require_same_names
+from gdfast._results.result import Outcome, Result
+from gdfast._solvers import working_set
+from gdfast._solvers.auto import AutoSolver, has_kink
+from gdfast._solvers.driver import Run, Solver, descending, tolerance
+from gdfast._solvers.quasi_newton.loop import without_stopping
+from gdfast._solvers.sgd.linear import solve
+from gdfast._solvers.sgd.settings import (
+    BATCH_TOL,
+    DEFAULT_BATCH_SIZE,
+    MOST_EPOCHS,
+    STOCHASTIC_TOL,
+    Plan,
+    default_epochs,
+)
+from gdfast._solvers.sgd.tuning import Tuning
+from gdfast._types import Array, Matrix
+from gdfast.losses import Loss, as_loss
+from gdfast.optimizers import Optimizer, as_optimizer
+from gdfast.schedules import LearningRate, as_schedule
+
+METHODS = ("auto", "batch", "stochastic", "minibatch")
+
+
+@dataclass(slots=True)
+class Settings:
+    """The keywords of `fit`, as the caller gave them."""
+
+    loss: Any
+    l2: Any
+    l1: Any
+    fit_intercept: Any
+    method: Any
+    batch_size: Any
+    learning_rate: Any
+    optimizer: Any
+    average: Any
+    scale: Any
+    shuffle: Any
+    random_state: Any
+    tol: Any
+    max_epochs: Any
+    init: Any
+    validation: Any
+    record: Any
+    callback: Any
+    progress: Any
+    n_jobs: Any
+
+
+SETTINGS = tuple(field.name for field in fields(Settings))
+
+
+def fit(
+    X: Matrix,
+    y: Any,
+    *,
+    loss: str | Loss = "squared",
+    l2: float = 0.0,
+    l1: float = 0.0,
+    sample_weight: Any = None,
+    fit_intercept: bool = True,
+    method: str = "auto",
+    batch_size: int | None = None,
+    learning_rate: LearningRate = "auto",
+    optimizer: Optimizer | None = None,
+    average: bool | None = None,
+    scale: bool = True,
+    shuffle: bool = True,
+    random_state: "int | np.random.Generator | None" = None,
+    tol: float | str | None = "auto",
+    max_epochs: int | None = None,
+    init: Result | tuple[Any, Any] | None = None,
+    validation: tuple[Matrix, Any] | None = None,
+    record: str | None = None,
+    callback: Callable[[Result], Any] | None = None,
+    progress: bool = False,
+    n_jobs: int | None = None,
+) -> Result:
+    """Fit a linear model by descending on mean loss + l2/2 |w|^2 + l1 |w|_1.
+
+    X is an array, a data frame, a SciPy sparse matrix or a Dask array, in any units. The default
+    method needs no tuning; "batch", "stochastic" and "minibatch" are the textbook ones, and take
+    a learning rate and an optimizer. `tol` is the relative excess cost at which to stop.
+
+    Warns with ConvergenceWarning if the run ends away from a minimum, and raises DivergenceError
+    if the cost blows up. docs/api.md describes every keyword.
+    """
+    given = locals()
+    settings = Settings(*[given[name] for name in SETTINGS])
+    kind = as_loss(loss).targets
+    if is_dask(X):
+        # Dask's own threads or processes already fill the cores.
+        threads = thread_count(1 if n_jobs is None else n_jobs)
+        return _fit(settings, lambda: Partitions(X, y, sample_weight, kind, threads))
+    return _fit(settings, lambda: array_source(X, y, sample_weight, kind, thread_count(n_jobs)))
+
+
+def fit_chunks(make_chunks: Callable[[], Iterable[Any]], **keywords: Any) -> Result:
+    """`fit`, on the (X, y) or (X, y, sample_weight) chunks that make_chunks() yields.
+
+    It is called once for each pass, and must yield the same rows each time, in any order.
+    """
+    given = {**(fit.__kwdefaults__ or {}), **keywords}
+    if given.pop("sample_weight") is not None:
+        raise TypeError("yield the weights with each chunk, as (X, y, sample_weight)")
+    if unknown := given.keys() - set(SETTINGS):
+        raise TypeError(f"fit_chunks() got an unexpected keyword argument {min(unknown)!r}")
+    settings = Settings(**given)
+    kind, threads = as_loss(settings.loss).targets, thread_count(settings.n_jobs)
+    return _fit(settings, lambda: Chunks(make_chunks, kind, threads))
+
+
+def plan_of(settings: Settings) -> Plan | None:
+    """None for the default method."""
+    method = _checks.choice("method", settings.method, METHODS)
+    rate, batch_size, average = settings.learning_rate, settings.batch_size, settings.average
+    is_automatic = isinstance(rate, str) and rate == "auto"
+    scale, shuffle = (
+        _checks.flag("scale", settings.scale),
+        _checks.flag("shuffle", settings.shuffle),
+    )
+    average = None if average is None else _checks.flag("average", average)
+    if batch_size is not None:
+        _checks.count("batch_size", batch_size)
+        if method != "minibatch" and (method, batch_size) != ("stochastic", 1):
+            raise ValueError(
+                f'batch_size is for method="minibatch", not method="{method}" ("stochastic" '
+                'takes one row at a time, and "batch" all of them)'
+            )
+    if method == "auto":
+        given = {
+            "learning_rate": not is_automatic,
+            "optimizer": settings.optimizer is not None,
+            "average": average,
+        }
+        if any(given.values()):
+            raise ValueError(
+                f'method="auto" takes no {max(given, key=lambda name: bool(given[name]))}; to set '
+                'one, choose method="batch", "stochastic" or "minibatch"'
+            )
+        return None
+    rng = _checks.generator(settings.random_state)
+    return Plan(
+        {"batch": None, "stochastic": 1}.get(method, int(batch_size or DEFAULT_BATCH_SIZE)),
+        None if is_automatic else as_schedule(rate),
+        as_optimizer(settings.optimizer),
+        average,
+        scale,
+        rng if shuffle else None,
+    )
+
+
+def _fit(settings: Settings, open_source: Callable[[], Source]) -> Result:
+    plan, checked = plan_of(settings), tolerance(settings.tol, 0.0) is not None
+    by_rows = plan is not None and plan.batch_size is not None
+    with descending(), ExitStack() as contexts:
+        source, max_epochs = open_source(), settings.max_epochs
+        if max_epochs is None:
+            max_epochs = default_epochs(source.n) if by_rows else MOST_EPOCHS
+        run: Run[Result] = Run(
+            max_epochs, checked, settings.record, settings.callback, settings.progress
+        )
+        whole = cost = cost_of(settings, source)
+        init = None if settings.init is None else as_init(settings.init, cost)
+        held_out, subset = _validation_cost(settings.validation, cost), None
+        if is_mostly_empty(whole):
+            started = np.empty(0, np.intp) if init is None else init[:, :-1].nonzero()[1]
+            subset = used_columns(whole, started)
+            contexts.enter_context(subset.naming_columns())
+            cost, init = subset.cost, None if init is None else subset.narrowed(init)
+        epochs, origin, steps = _solver(cost, init, plan, settings.tol, run)
+        run.plan_record(steps, whole.k * (whole.d + 1))
+
+        def restored(theta: Array) -> Array:
+            theta = moved(theta, origin, -1.0)
+            return theta if subset is None else subset.widened(theta)
+
+        return run.follow(
+            epochs,
+            lambda theta, outcome: make_result(whole, restored(theta), outcome),
+            lambda thetas: flattened(restored(thetas), cost.fit_intercept),
+            None if held_out is None else lambda theta: held_out.value(restored(theta)),
+        )
+
+
+def _solver(
+    cost: Cost, init: Array | None, plan: Plan | None, tol: Any, run: Run[Result]
+) -> tuple[Solver, Array | None, int]:
+    """(the epochs, the origin that their parameters are for, the steps in each)"""
+    if plan is None:
+        solver = AutoSolver(cost)
+        aim = tolerance(tol, solver.default_tol()) or 0.0
+        is_picky = working_set.pays(cost)
+        epochs = working_set.solve(solver, init, aim) if is_picky else solver.solve(init, aim)
+        return epochs if run.checked else without_stopping(epochs), solver.origin, 1
+    tuning, is_noisy = Tuning(cost, plan), plan.batch_size is not None or has_kink(cost)
+    tol = tolerance(tol, STOCHASTIC_TOL if is_noisy else BATCH_TOL)
+    epochs = solve(tuning, init, tol, run.max_epochs, run.record == "step")
+    return epochs, tuning.origin, tuning.steps_per_epoch
+
+
+def cost_of(settings: Settings, source: Source) -> Cost:
+    return Cost(source, as_loss(settings.loss), settings.l2, settings.l1, settings.fit_intercept)
+
+
+def make_result(cost: Cost, theta: Array, outcome: Outcome) -> Result:
+    coef, intercept = theta[:, :-1].copy(), theta[:, -1].copy()
+    return Result(
+        **vars(outcome),
+        coef=coef if cost.k > 1 else coef[0],
+        intercept=intercept if cost.k > 1 else float(intercept[0]),
+        loss_name=cost.loss.name,
+        loss_settings=dict(vars(cost.loss)),
+        l2=cost.l2,
+        l1=cost.l1,
+        fit_intercept=cost.fit_intercept,
+        negative_label=-1 if cost.loss.targets == "binary" and cost.source.targets.low < 0 else 0,
+        feature_names=cost.source.names,
+    )
+
+
+def as_init(init: Any, cost: Cost) -> Array:
+    if isinstance(init, Result):
+        require_same_names(init.feature_names, cost.source.names)
+        init = init.coef, init.intercept
+    if not isinstance(init, tuple | list) or len(init) != 2:
+        raise TypeError(f"init must be a Result or (coef, intercept); got {type(init).__name__}")
+    coef, intercept = as_float64("init", init[0]), as_float64("init", init[1])
+    k, d, theta = cost.k, cost.d, cost.zeros()
+    if np.atleast_2d(coef).shape != (k, d) or intercept.shape not in ((), (k,)):
+        raise ValueError(
+            f"init must have a coef of shape {(k, d) if k > 1 else (d,)} and {k} intercept(s); got "
+            f"shapes {coef.shape} and {intercept.shape}"
+        )
+    if intercept.any() and not cost.fit_intercept:
+        raise ValueError("init has an intercept other than 0, but fit_intercept is False")
+    theta[:, :-1], theta[:, -1] = coef, intercept
+    return theta
+
+
+def _validation_cost(validation: Any, cost: Cost) -> Cost | None:
+    """The mean loss on the held-out rows, without penalties."""
+    if validation is None:
+        return None
+    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+        raise TypeError("validation must be (X, y) or (X, y, sample_weight)")
+    X, y, weights = [*validation, None][:3]
+    try:
+        make = Partitions if is_dask(X) else array_source
+        source = make(X, y, weights, cost.loss.targets, cost.source.threads)
+        require_same_names(cost.source.names, source.names)
+        source.require_finite()
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"in validation: {error}") from None
+    outputs = cost.loss.outputs(source.targets)
+    if source.d != cost.d or outputs > cost.k or (outputs < cost.k and cost.loss.name != "softmax"):
+        raise ValueError(
+            f"validation has {source.d} columns and {outputs} outputs or classes, but the fit has "
+            f"{cost.d} and {cost.k}"
+        )
+    return cost.replace(source=source, ridge=np.zeros(cost.d), l1=0.0)

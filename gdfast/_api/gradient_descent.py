@@ -1,0 +1,98 @@
+"""The textbook routine."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gdfast import _checks
+from gdfast._api.fit import make_result
+from gdfast._data.blocks.base import Block, as_block
+from gdfast._data.sources.base import InMemory, Stretch
+from gdfast._data.threads import thread_count
+from gdfast._data.validation import as_float64
+from gdfast._errors import DivergenceError
+from gdfast._problem.problem import Cost
+from gdfast._results.result import History, Outcome
+from gdfast._solvers.driver import descending
+from gdfast._solvers.sgd import rates, scaling
+from gdfast._solvers.sgd.loop import divergence, has_diverged
+from gdfast._solvers.sgd.minibatch import WORK_PER_CALL
+from gdfast._solvers.sgd.state import Walker
+from gdfast._types import Array, Matrix
+from gdfast.losses import Squared
+from gdfast.optimizers import PLAIN
+from gdfast.schedules import repeated
+
+ENTRIES_WORTH_THREADS = 2**17
+WORK_WORTH_A_TRIANGLE = 10**6
+ROWS_PER_TRIANGLE = 1024
+NARROW = 32  # shorter rows waste most of a vector, so a small x is stepped through by columns
+
+
+@descending()
+def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -> Array:
+    """Exactly `n_iter` steps of theta <- theta - alpha / n * x.T @ (x @ theta - y).
+
+    The caller supplies the column of ones. Returns a new array shaped like `theta`, or raises
+    DivergenceError.
+    """
+    rate, n_iter = _checks.real("alpha", alpha), _checks.count("n_iter", n_iter, least=0)
+    block = as_block(x, y, None, "real", thread_count(None))
+    cost = Cost(InMemory(block, "real"), Squared(), 0.0, 0.0, False)
+    given, start = as_float64("theta", theta), cost.zeros()
+    if given.shape not in ((cost.d,), (cost.d, 1), (1, cost.d)):
+        raise ValueError(f"x has {cost.d} columns, but theta has shape {given.shape}")
+    start[0, :-1] = given.ravel()
+    walker, losses = Walker(start, scaling.unscaled(cost.d, False), PLAIN, 0.0, 0.0), []
+    baseline = max(cost.value(start), cost.value(cost.zeros()))
+    if not baseline < np.inf:
+        cost.refuse_non_finite()
+    walked = _stand_in(cost, n_iter)
+    rows = walked.source.resident
+    assert rows is not None
+    most_steps = WORK_PER_CALL // (2 * rows.stored + 32 * rows.n) + 16
+    while walker.steps < n_iter:
+        steps = min(n_iter - walker.steps, most_steps)
+        if rows.stored < ENTRIES_WORTH_THREADS:
+            walker.walk(
+                Stretch(rows, None, 0, rows.n), cost.code, rows.n, repeated(rate, steps), 1.0
+            )
+        else:
+            for _ in range(steps):
+                walker.step_along(walked.value_and_gradient(walker.weights)[1], rate)
+        losses.append(loss := cost.value(walker.weights))
+        if has_diverged(loss, baseline, walker.steps == n_iter, is_monotone=True):
+            frame = scaling.unscaled(cost.d, False, cost.source.moments())
+            safe_rate = 1 / rates.top_curvature(cost, frame, block.n)
+            verdict = divergence(loss, walker.steps, rate, safe_rate)
+            outcome = Outcome(loss, False, verdict.reason, walker.steps, History(np.array(losses)))
+            result = make_result(cost, walker.weights, outcome)
+            raise DivergenceError(verdict.advice, result, verdict.safe_rate)
+    return walker.weights[0, :-1].reshape(given.shape).copy()
+
+
+def _stand_in(cost: Cost, n_iter: int) -> Cost:
+    """A cost with the same gradient everywhere, on rows that are quicker to step through."""
+    block = cost.source.resident
+    assert block is not None and block.y is not None
+    if block.sparse:
+        return cost
+    X, y, d = block.X, block.y, block.d
+    spared_steps = n_iter - d - 80  # making the triangle takes as long as the others
+    if block.n > 4 * d and block.n * (d + 8) * spared_steps > WORK_WORTH_A_TRIANGLE:
+        triangle = _triangle(block) * math.sqrt((d + 1) / block.n)
+        X, y = triangle[:, :-1].copy(), triangle[:, -1:].copy()
+    if d <= NARROW and X.size < ENTRIES_WORTH_THREADS:
+        X = np.asfortranarray(X)
+    return cost.replace(source=InMemory(Block(X, y, None, block.threads), "real"))
+
+
+def _triangle(block: Block) -> Array:
+    """R of (x, y) = Q R. Q only turns the residuals, so R's d + 1 rows do the work of them all."""
+    assert block.y is not None
+    triangle, step = np.empty((0, block.d + 1)), max(ROWS_PER_TRIANGLE, 8 * block.d)
+    for start in range(0, block.n, step):
+        rows = np.hstack([block.X[start : start + step], block.y[start : start + step]])
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, rows]), mode="r"))
+    return triangle

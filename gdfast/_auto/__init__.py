@@ -1,1 +1,0 @@
-"""The default solver: preconditioned descent with quasi-Newton memory."""

@@ -1,0 +1,1 @@
+"""Rows in memory, with one class for each storage."""

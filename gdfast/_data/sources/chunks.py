@@ -1,0 +1,92 @@
+"""Rows that a caller's function yields in chunks, afresh for each pass."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gdfast._data.blocks.base import Block, as_block, join
+from gdfast._data.sources.base import Streamed, Stretch, stretches_of
+from gdfast._data.targets import TargetKind
+
+BUFFER_ENTRIES = 2**22
+
+
+class Chunks(Streamed):
+    def __init__(
+        self, make_chunks: Callable[[], Iterable[Any]], kind: TargetKind, threads: int
+    ) -> None:
+        if not callable(make_chunks):
+            raise TypeError(
+                "make_chunks must be a function that yields the chunks afresh at each call; "
+                f"got {type(make_chunks).__name__}"
+            )
+        self.make_chunks = make_chunks
+        self.first_chunk: tuple[int, int, tuple[str, ...] | None] | None = None
+        self.first_pass: int | None = None
+        self.open(kind, threads)
+
+    def blocks(self) -> Iterator[Block]:
+        seen = 0
+        for number, chunk in enumerate(self.make_chunks()):
+            if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3):
+                raise TypeError(
+                    f"make_chunks must yield (X, y) or (X, y, sample_weight); chunk {number} is not"
+                )
+            weights = chunk[2] if len(chunk) == 3 else None
+            block = as_block(chunk[0], chunk[1], weights, self.kind, self.threads, seen)
+            seen += block.n
+            if self.first_pass is not None and seen > self.first_pass:
+                self._refuse_row_count(f"at least {seen}")
+            if block.n:
+                self._check_columns(block, number)
+                yield block
+        if self.first_pass is None:
+            self.first_pass = seen
+        elif seen == 0:
+            raise ValueError(
+                "make_chunks() was empty on a later pass: it must start again from the first "
+                "row at each call, not return an iterator that is already used up"
+            )
+        elif seen != self.first_pass:
+            self._refuse_row_count(str(seen))
+
+    def _refuse_row_count(self, seen: str) -> None:
+        raise ValueError(
+            f"make_chunks() gave {self.first_pass} rows on its first pass and {seen} on a later "
+            "one; every pass must yield the same rows"
+        )
+
+    def _check_columns(self, block: Block, number: int) -> None:
+        assert block.y is not None
+        self.first_chunk = self.first_chunk or (block.d, block.y.shape[1], block.names)
+        d, outputs, names = self.first_chunk
+        if (block.d, block.y.shape[1]) != (d, outputs):
+            raise ValueError(
+                f"chunk {number} has {block.d} columns in X and {block.y.shape[1]} in y, but the "
+                f"first had {d} and {outputs}; the width must not change"
+            )
+        if names and block.names and block.names != names:
+            raise ValueError(
+                f"chunk {number} has other columns than the first, or the same in another order"
+            )
+
+    def stretches(
+        self, batch_size: int, size: int, rng: "np.random.Generator | None"
+    ) -> Iterator[Stretch]:
+        """Shuffles within a buffer. Rows that do not fill a batch wait for the next buffer."""
+        capacity = max(BUFFER_ENTRIES * self.n // max(self.stored, self.n), 1)
+        capacity = -(-capacity // batch_size) * batch_size
+        held: list[Block] = []
+        room = capacity
+        for block in self.blocks():
+            block, start = block.shifted(self.origin), 0
+            while start < block.n:
+                # A copy, since the caller may reuse the chunk's memory.
+                held.append(block.take(np.arange(start, min(start + room, block.n))))
+                start, room = start + held[-1].n, room - held[-1].n
+                if room == 0:
+                    buffer, held, room = join(held, self.threads), [], capacity
+                    yield from stretches_of(buffer, size, rng)
+        if held:
+            yield from stretches_of(join(held, self.threads), size, rng)

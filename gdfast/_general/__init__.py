@@ -1,1 +1,0 @@
-"""Descent on a caller's own cost."""

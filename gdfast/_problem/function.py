@@ -1,0 +1,89 @@
+"""A caller's cost, with its answers checked."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gdfast import _checks
+from gdfast._core import dot
+from gdfast._data.shuffle import row_orders
+from gdfast._data.validation import FLOAT64, as_float64, as_floats
+from gdfast._solvers.quasi_newton.line_search import Point
+from gdfast._solvers.sgd.settings import DEFAULT_BATCH_SIZE
+from gdfast._types import EPSILON, Array
+
+BATCHES_PER_ORDER = 4096
+
+
+class Function:
+    """Takes and gives flat arrays, whatever the shape of x0."""
+
+    def __init__(self, fun: Callable[..., Any], x0: Any, n_samples: Any, batch_size: Any) -> None:
+        self.fun, self.by_rows = fun, n_samples is not None
+        self.n = _checks.count("n_samples", n_samples) if self.by_rows else 1
+        size = DEFAULT_BATCH_SIZE if batch_size is None else _checks.count("batch_size", batch_size)
+        self.batch_size = min(size, self.n)
+        self.steps_per_epoch = -(-self.n // self.batch_size)
+        start = as_float64("x0", x0)
+        if start.size == 0:
+            raise ValueError("x0 is empty")
+        self.shape, self.start = start.shape, start.flatten()
+        self.dtype = np.dtype(
+            np.float32 if getattr(x0, "dtype", None) == np.float32 else np.float64
+        )
+        self.epsilon = EPSILON  # of the coarsest numbers that the cost has been seen to use
+        self.saw_nan = False
+
+    def outward(self, x: Array) -> Array:
+        """A copy, which the caller may keep or change."""
+        return x.astype(self.dtype).reshape(self.shape)
+
+    def batches(self, rng: "np.random.Generator | None") -> Iterator[tuple[Array, ...]]:
+        if not self.by_rows:
+            yield ()
+            return
+        for order in row_orders(self.n, self.batch_size * BATCHES_PER_ORDER, rng):
+            for start in range(0, len(order), self.batch_size):
+                yield (order[start : start + self.batch_size],)
+
+    def __call__(self, x: Array, *rows: Array) -> tuple[float, Array]:
+        answer = self.fun(self.outward(x), *rows)
+        if not isinstance(answer, (tuple, list)) or len(answer) != 2:
+            raise TypeError(f"fun must return (value, gradient); got {type(answer).__name__}")
+        value, gradient = answer[0], as_floats("the gradient from fun", answer[1])
+        if not isinstance(value, float):
+            value = as_floats("the value from fun", value)
+            if value.size != 1:
+                raise ValueError(f"fun must return one value; got shape {value.shape}")
+            value = value.item()
+        if gradient.shape != self.shape:
+            raise ValueError(
+                f"fun returned a gradient of shape {gradient.shape}, but x0 has shape {self.shape}"
+            )
+        if gradient.itemsize == 4 or self.dtype.itemsize == 4:
+            self.epsilon = float(np.finfo(np.float32).eps)
+        return float(value), gradient.ravel()
+
+    def whole(self, x: Array) -> Point:
+        """The cost over all the rows."""
+        if self.by_rows:
+            value, gradient = 0.0, np.zeros(x.shape)
+            for (rows,) in self.batches(None):
+                part, slope = self(x, rows)
+                value += len(rows) / self.n * part
+                gradient += len(rows) / self.n * slope
+        else:
+            value, gradient = self(x)
+            gradient = gradient.astype(FLOAT64)  # a copy: fun may reuse its array
+        if math.isnan(value) or (math.isfinite(value) and math.isnan(dot(gradient, gradient))):
+            self.saw_nan = True
+        return Point(x, value, gradient)
+
+
+def require_finite(value: float, gradient: Array, where: str) -> None:
+    if not (math.isfinite(value) and np.isfinite(gradient).all()):
+        part = "gradient" if math.isfinite(value) else "value"
+        what = "NaN" if math.isnan(value) or np.isnan(gradient).any() else "infinity"
+        raise ValueError(f"fun returned {what} in its {part} {where}")

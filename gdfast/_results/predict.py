@@ -1,0 +1,137 @@
+"""Scores, labels and probabilities of a linear model on new rows."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gdfast._data import scipy_sparse as sparse
+from gdfast._data.blocks.base import Block, as_features
+from gdfast._data.sources.base import SLAB_ENTRIES
+from gdfast._data.sources.dask import aligned, is_dask, whole_rows
+from gdfast._data.threads import thread_count
+from gdfast._data.validation import column_names, is_memory_mapped, is_native_float, require_table
+from gdfast._types import Array, Matrix
+
+PROBABILISTIC = ("logistic", "softmax")
+COLUMNS_PER_ENTRY = 8
+TWO_CLASS = ("logistic", "hinge", "squared_hinge")
+
+
+class Model(NamedTuple):
+    coef: Array  # (d,) or (k, d)
+    intercept: Any
+    loss_name: str
+    negative_label: int = 0
+    names: tuple[str, ...] | None = None
+
+
+Link: TypeAlias = Callable[[Model, Array], Array]
+
+
+def _joined(coef: Array, intercept: Any) -> Array:
+    theta = np.empty((1 if coef.ndim == 1 else len(coef), coef.shape[-1] + 1))
+    theta[:, :-1], theta[:, -1] = coef, intercept
+    return theta
+
+
+def scores(model: Model, z: Array) -> Array:
+    return z[:, 0] if z.shape[1] == 1 else z
+
+
+def targets(model: Model, z: Array) -> Array:
+    if model.loss_name == "softmax" or (model.loss_name in TWO_CLASS and z.shape[1] > 1):
+        return np.asarray(z.argmax(axis=1))
+    if model.loss_name in TWO_CLASS:
+        return np.where(z[:, 0] > 0, 1, model.negative_label)
+    return scores(model, np.exp(z, out=z) if model.loss_name == "poisson" else z)
+
+
+def _below_the_top(z: Array) -> Array:
+    """A score for each class, the highest being 0. Classes come first, for speed."""
+    if z.shape[1] == 1:
+        below = np.empty((2, len(z)))
+        np.minimum(z[:, 0], 0.0, out=below[1])
+        np.subtract(below[1], z[:, 0], out=below[0])
+        return below
+    below = np.ascontiguousarray(z.T)
+    below -= below.max(axis=0)
+    return below
+
+
+def probabilities(model: Model, z: Array) -> Array:
+    odds = _below_the_top(z)
+    np.exp(odds, out=odds)
+    odds /= odds.sum(axis=0)
+    return odds.T
+
+
+def log_probabilities(model: Model, z: Array) -> Array:
+    logs = _below_the_top(z)
+    logs -= np.log(np.exp(logs).sum(axis=0))
+    return logs.T
+
+
+def predict(model: Model, X: Matrix, link: Link, n_jobs: int | None = None) -> Any:
+    if type(X) is not np.ndarray:
+        if is_dask(X):
+            return _predict_lazily(model, whole_rows(X), link)
+        require_same_names(model.names, column_names(X))
+    if isinstance(X, np.ndarray) and not is_native_float(X) and is_memory_mapped(X) and len(X):
+        require_table(X.shape)
+        step = SLAB_ENTRIES // X.shape[1] + 1
+        starts = range(0, len(X), step)
+        return np.concatenate([_predict(model, link, n_jobs, X[i : i + step], i) for i in starts])
+    return _predict(model, link, n_jobs, X)
+
+
+def require_same_names(fitted: tuple[str, ...] | None, given: tuple[str, ...] | None) -> None:
+    if fitted and given and fitted != given:
+        different = sorted(set(fitted) ^ set(given))
+        raise ValueError(
+            "X must have the columns of the fit, in the same order: "
+            + (f"{different[:5]} are not in both" if different else f"start with {fitted[:5]}")
+        )
+
+
+def _require_width(model: Model, d: int) -> None:
+    if d != model.coef.shape[-1]:
+        raise ValueError(f"X has {d} columns, but the fit had {model.coef.shape[-1]}")
+
+
+def _scores(model: Model, block: Block) -> Array:
+    coef = model.coef
+    if block.sparse and 0 < COLUMNS_PER_ENTRY * block.stored < block.d:
+        # A column for each entry, which spares a copy of all the coefficients.
+        X, places = block.X, np.arange(block.stored)
+        coef = coef.take(X.indices, -1)
+        block = Block(sparse.from_parts(X.data, places, X.indptr, (block.n, block.stored)))
+    return block.scores(_joined(coef, model.intercept))
+
+
+def _predict(model: Model, link: Link, n_jobs: int | None, X: Matrix, first_row: int = 0) -> Array:
+    features = as_features(X, 1, first_row)
+    _require_width(model, features.shape[1])
+    threads = thread_count(n_jobs) if features.shape[0] > 64 else 1
+    block = Block(features, threads=threads, first_row=first_row, names=model.names)
+    z = _scores(model, block)
+    if not math.isfinite(z.sum()):
+        block.require_finite()
+    return link(model, z)
+
+
+def _predict_partition(model: Model, link: Link, X: Matrix) -> Array:
+    return _predict(aligned(model), link, 1, X)
+
+
+def _predict_lazily(model: Model, X: Any, link: Link) -> Any:
+    _require_width(model, X.shape[1])
+    empty = link(model, np.empty((0, len(np.atleast_2d(model.coef)))))
+    return X.map_blocks(
+        partial(_predict_partition, model, link),
+        drop_axis=1 if empty.ndim == 1 else None,
+        chunks=(X.chunks[0], *empty.shape[1:]),
+        meta=empty,
+    )

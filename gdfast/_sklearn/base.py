@@ -1,0 +1,181 @@
+"""What both estimators share: the keywords of `fit`, streams, predictions and pickling."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gdfast import _checks
+from gdfast._api.fit import SETTINGS, Settings, as_init, cost_of, fit, make_result, plan_of
+from gdfast._data.scipy_sparse import is_sparse
+from gdfast._data.sources.base import array_source
+from gdfast._data.threads import thread_count
+from gdfast._data.validation import column_names
+from gdfast._results import predict as _predict
+from gdfast._results.result import FORMAT_VERSION, History, Outcome, Result, check_format
+from gdfast._solvers.driver import descending
+from gdfast._solvers.sgd.settings import Plan
+from gdfast._solvers.sgd.stream import Stream
+from gdfast._solvers.sgd.wide_stream import learn
+from gdfast._types import Array, Matrix
+from gdfast.losses import Loss, as_loss
+from gdfast.optimizers import PLAIN, Optimizer
+from gdfast.schedules import LearningRate
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    loss: str | Loss = "squared"
+    l2: float = 0.0
+    l1: float = 0.0
+    fit_intercept: bool = True
+    method: str = "auto"
+    batch_size: int | None = None
+    learning_rate: LearningRate = "auto"
+    optimizer: Optimizer | None = None
+    average: bool | None = None
+    scale: bool = True
+    shuffle: bool = True
+    random_state: Any = None
+    tol: float | str | None = "auto"
+    max_epochs: int | None = None
+    init: Any = None
+    validation: Any = None
+    record: str | None = None
+    callback: Callable[[Result], Any] | None = None
+    progress: bool = False
+    n_jobs: int | None = None
+    warm_start: bool = False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**vars(self), "format_version": FORMAT_VERSION}
+        if "_streams" in state:
+            state["_streams"] = [stream.stored() for stream in self._streams]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(check_format(state))
+        if "_streams" in state:
+            self._streams: list[Stream] = [Stream.restored(part) for part in state["_streams"]]
+
+    def _check_columns(self, X: Matrix) -> None:
+        # scikit-learn's check takes longer than a prediction, so plain arrays skip it.
+        is_plain = type(X) is np.ndarray or is_sparse(X)
+        is_plain &= not hasattr(self, "feature_names_in_")
+        if not (is_plain and (X.ndim != 2 or X.shape[1] == self.n_features_in_)):
+            validate_data(self, X, skip_check_array=True, reset=False)
+            _predict.require_same_names(self.result_.feature_names, column_names(X))
+
+    def _require_y(self, y: Any) -> None:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+
+    def _fit(self, X: Matrix, problems: list[dict[str, Any]], keep: bool) -> None:
+        """Each problem holds keywords of `fit`. `keep` says whether to start from the last fit."""
+        if keep:
+            self._check_columns(X)
+            for problem, init in zip(problems, self._parts(len(problems)), strict=True):
+                problem["init"] = init
+        settings = dict(zip(SETTINGS, _read_settings(self), strict=True))
+        results = [fit(X, **settings | problem) for problem in problems]
+        self._adopt(X, results, is_first=True)
+        self._streams, self._rows_fitted = [], _length(X)
+
+    def _partial_fit(self, X: Matrix, problems: list[dict[str, Any]], outputs: int = 0) -> None:
+        """`outputs` fixes the number of classes, which one chunk may not show."""
+        is_first, pending, streams, results = not hasattr(self, "coef_"), [], [], []
+        if not is_first:
+            self._check_columns(X)
+        with descending():
+            for number, problem in enumerate(problems):
+                settings = Settings(*_read_settings(self))
+                settings.loss, settings.random_state = problem["loss"], _IN_STREAM
+                kind, threads = as_loss(settings.loss).targets, thread_count(self.n_jobs)
+                source = array_source(X, problem["y"], problem["sample_weight"], kind, threads)
+                cost = cost_of(settings, source)
+                cost.k = outputs or cost.k
+                if is_first or not self._streams:
+                    init = self.init if is_first else self._parts(len(problems))[number]
+                    theta = cost.zeros() if init is None else as_init(init, cost)
+                    rng = np.random.default_rng(
+                        _checks.generator(self.random_state).integers(2**62)
+                    )
+                    stream = Stream(theta, theta, rng, rows=0 if is_first else self._rows_fitted)
+                else:
+                    stream = self._streams[number]
+                if stream.theta.shape != (cost.k, cost.d + 1):
+                    raise ValueError(f"y has {cost.k} columns, but had {len(stream.theta)} before")
+                pending.append((learn(stream, cost, _streaming_plan(settings)), cost))
+            for commit, cost in pending:
+                streams.append(stream := commit())
+                outcome = Outcome(
+                    stream.loss, False, "partial_fit", 1, History(np.array([stream.loss]))
+                )
+                results.append(make_result(cost, stream.reported, outcome))
+        if not is_first:
+            results[0].feature_names = self.result_.feature_names
+        self._adopt(X, results, is_first)
+        self._streams = streams
+
+    def _parts(self, count: int) -> list[tuple[Any, Any]]:
+        """The last fit, as a start for each of `count` problems."""
+        coef, intercept = self.result_.coef, self.result_.intercept * self.fit_intercept
+        return [(coef, intercept)] if count == 1 else list(zip(coef, intercept, strict=True))
+
+    def _adopt(self, X: Matrix, results: list[Result], is_first: bool) -> None:
+        if is_first:
+            validate_data(self, X, skip_check_array=True, reset=True)
+        self.result_: Result = results[0] if len(results) == 1 else _one_against_rest(results)
+        self.n_iter_ = self.result_.n_epochs
+        self.coef_, self.intercept_ = self._public(self.result_)
+
+    def _public(self, result: Result) -> tuple[Array, Array]:
+        return result.coef, np.atleast_1d(result.intercept)
+
+    def _predict(self, X: Matrix, link: _predict.Link) -> Any:
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self)
+        self._check_columns(X)
+        model = _predict.Model(self.coef_, self.intercept_, self.result_.loss_name)
+        return _predict.predict(model, X, link, self.n_jobs)
+
+
+_read_settings = attrgetter(*SETTINGS)
+# A stream shuffles with its own generator; this one only spares making another for each chunk.
+_IN_STREAM = np.random.default_rng(0)
+
+
+def _length(X: Matrix) -> int:
+    rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
+    return 0 if np.isnan(rows) else int(rows)
+
+
+def _streaming_plan(settings: Settings) -> Plan:
+    rng = _IN_STREAM if settings.shuffle else None
+    return plan_of(settings) or Plan(1, None, PLAIN, settings.average, settings.scale, rng)
+
+
+def _one_against_rest(results: list[Result]) -> Result:
+    """One result for several two-class fits. Its history is that of the one that did worst."""
+    worst = min(results, key=lambda result: (result.converged, -result.n_epochs))
+    return replace(
+        worst,
+        coef=np.array([result.coef for result in results]),
+        intercept=np.array([result.intercept for result in results]),
+        loss=sum(result.loss for result in results),
+        feature_names=results[0].feature_names,
+    )

@@ -1,0 +1,1 @@
+"""Solvers, each a generator of epochs, and the driver that follows them."""

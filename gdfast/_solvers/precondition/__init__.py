@@ -1,0 +1,1 @@
+"""Estimates of the Hessian, and the policy that picks and renews one."""

@@ -1,0 +1,120 @@
+"""Streams of sparse chunks that use few of their many columns, as hashed text does.
+
+Such a chunk is learnt as a narrow table of its own columns. The statistics of the others wait
+until they are next used, and one quick pass applies the penalties and the average to them.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gdfast._core import dot, kernels
+from gdfast._data.moments import Moments
+from gdfast._problem.problem import Cost
+from gdfast._problem.subset import is_mostly_empty, used_columns
+from gdfast._solvers.sgd.settings import Plan
+from gdfast._solvers.sgd.stream import Stream, advanced
+from gdfast._types import Array
+
+
+def learn(stream: Stream, cost: Cost, plan: Plan) -> Callable[[], Stream]:
+    """Do all that can fail. Calling the answer gives the new stream, and uses up the old one."""
+    if not _is_wide(stream, cost, plan):
+        passage = advanced(_caught_up(stream), cost, plan)
+        return lambda: passage.stream
+    whole = _with_backlog(stream)
+    assert whole.common is not None
+    subset = used_columns(cost, whole.common)
+    columns = subset.places
+    before = _part(whole, columns)
+    absent_norms = max(whole.rare_norms - _rare_norms(before)[0], 0.0)
+    top = 1.0
+    if cost.l2 and whole.metric is not None:
+        top = kernels.top_elsewhere(whole.metric, columns)
+    with subset.naming_columns():
+        part, pace, share, averaged = advanced(before, subset.cost, plan, absent_norms, top)
+    rates = np.empty(0)
+    if pace is not None and (cost.l1 or cost.l2):  # only penalties move an absent column
+        rates = pace.rates(whole.steps, cost.source.n)
+    new = _widened(part, whole, columns, absent_norms)
+
+    def commit() -> Stream:
+        # In this order, and with one call for the arrays, Ctrl-C can only skip the chunk.
+        vars(stream).update(vars(new))
+        stream.loss += kernels.rejoin(new, part, columns, rates, cost.l2, cost.l1, share, averaged)
+        return stream
+
+    return commit
+
+
+def _is_wide(stream: Stream, cost: Cost, plan: Plan) -> bool:
+    """The settings must be those whose effect on an absent column is known in advance."""
+    return (
+        is_mostly_empty(cost)
+        and stream.moments is not None
+        and (stream.metric is not None) == plan.scale
+        and plan.batch_size == 1
+        and not (plan.optimizer.n_moments or (cost.l1 and plan.average))
+        and (plan.schedule is None or plan.schedule.plateau() is None)
+    )
+
+
+def _rare_norms(stream: Stream) -> tuple[float, Array]:
+    """For a stream without a backlog. Also says which columns are common."""
+    moments = stream.moments
+    assert moments is not None
+    common = (2 * moments.nonzero >= moments.rows).nonzero()[0]
+    squares = moments.mean * moments.mean
+    squares += moments.variance
+    squares[common] = 0
+    total = float(squares.sum()) if stream.metric is None else dot(squares, stream.metric[:-1])
+    return total * moments.weight, common
+
+
+def _with_backlog(stream: Stream) -> Stream:
+    if stream.counted is not None:
+        return stream
+    assert stream.moments is not None
+    norms, common = _rare_norms(stream)
+    counted = np.full(len(stream.moments.mean), stream.moments.weight)
+    reported = stream.reported.copy()  # it may be theta itself
+    return replace(stream, reported=reported, counted=counted, common=common, rare_norms=norms)
+
+
+def _caught_up(stream: Stream) -> Stream:
+    return stream if stream.counted is None else _part(stream, np.arange(stream.theta.shape[1]))
+
+
+def _taken(whole: Array, columns: Array) -> Array:
+    part = np.empty((len(whole), len(columns)))
+    kernels.copy_columns(whole, columns, part, False)
+    return part
+
+
+def _part(stream: Stream, columns: Array) -> Stream:
+    """A copy of some columns, with the zeros that they have missed counted in."""
+    moments = stream.moments
+    assert moments is not None and stream.counted is not None
+    part = Stream(**vars(stream))
+    part.theta, part.reported = _taken(stream.theta, columns), _taken(stream.reported, columns)
+    part.metric = None if stream.metric is None else _taken(stream.metric[None], columns)[0]
+    part.moments = Moments(moments.rows, moments.weight, _taken(moments.columns, columns[:-1]))
+    part.counted = part.common = None
+    share = _taken(stream.counted[None], columns[:-1])[0] / moments.weight
+    mean, variance = part.moments.mean, part.moments.variance
+    variance += (1 - share) * mean * mean
+    variance *= share
+    mean *= share
+    return part
+
+
+def _widened(part: Stream, whole: Stream, columns: Array, absent_norms: float) -> Stream:
+    """The counts of `part`, around the arrays of `whole`."""
+    assert part.moments is not None and whole.moments is not None
+    new, (norms, common) = Stream(**vars(part)), _rare_norms(part)
+    new.theta, new.reported, new.metric = whole.theta, whole.reported, whole.metric
+    new.moments = Moments(part.moments.rows, part.moments.weight, whole.moments.columns)
+    new.counted, new.common, new.rare_norms = whole.counted, columns[common], absent_norms + norms
+    new.optimizer_moments = None
+    return new

@@ -1,1 +1,0 @@
-"""Batch, stochastic and mini-batch descent."""

@@ -71,8 +71,8 @@ def test_sums_for_the_preconditioners(dtype, store):
         assert_allclose(moments.mean, mean, atol=1e-13)
         assert_allclose(moments.variance, weights @ (exact - mean) ** 2 / weights.sum(), atol=1e-13)
         assert_allclose(block.gram(), (ones.T * weights) @ ones, atol=1e-11)
-        assert_allclose(block.combine(factors, squared=True), factors.T @ ones**2, atol=1e-11)
-        assert_allclose(block.scores(ones[:2], squared=True), ones**2 @ ones[:2].T, atol=1e-12)
+        assert_allclose(block.rmatvec(factors, squared=True), factors.T @ ones**2, atol=1e-11)
+        assert_allclose(block.matvec(ones[:2], squared=True), ones**2 @ ones[:2].T, atol=1e-12)
 
 
 @pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, csr_array])

@@ -9,17 +9,17 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._data.sources.base import Source, array_source
-from gdfast._data.sources.chunks import Chunks
-from gdfast._data.sources.dask import Partitions, is_dask
+from gdfast._data.sources.chunks import ChunkSource
+from gdfast._data.sources.dask import DaskSource, is_dask
 from gdfast._data.threads import thread_count
 from gdfast._data.validation import as_float64
-from gdfast._problem.problem import Cost, flattened, moved
+from gdfast._problem.problem import Problem, flattened, recentred
 from gdfast._problem.subset import is_mostly_empty, used_columns
 from gdfast._results.predict import require_same_names
 from gdfast._results.result import Outcome, Result
 from gdfast._solvers import working_set
-from gdfast._solvers.auto import AutoSolver, has_kink
-from gdfast._solvers.driver import Run, Solver, descending, tolerance
+from gdfast._solvers.auto import AutoSolver, is_nonsmooth
+from gdfast._solvers.driver import Driver, Solver, descending, tolerance
 from gdfast._solvers.quasi_newton.loop import without_stopping
 from gdfast._solvers.sgd.linear import solve
 from gdfast._solvers.sgd.settings import (
@@ -27,10 +27,10 @@ from gdfast._solvers.sgd.settings import (
     DEFAULT_BATCH_SIZE,
     MOST_EPOCHS,
     STOCHASTIC_TOL,
-    Plan,
+    SGDSettings,
     default_epochs,
 )
-from gdfast._solvers.sgd.tuning import Tuning
+from gdfast._solvers.sgd.tuning import Calibration
 from gdfast._types import Array, Matrix
 from gdfast.losses import Loss, as_loss
 from gdfast.optimizers import Optimizer, as_optimizer
@@ -40,7 +40,7 @@ METHODS = ("auto", "batch", "stochastic", "minibatch")
 
 
 @dataclass(slots=True)
-class Settings:
+class Options:
     """The keywords of `fit`, as the caller gave them."""
 
     loss: Any
@@ -65,7 +65,7 @@ class Settings:
     n_jobs: Any
 
 
-SETTINGS = tuple(field.name for field in fields(Settings))
+OPTION_NAMES = tuple(field.name for field in fields(Options))
 
 
 def fit(
@@ -104,13 +104,13 @@ def fit(
     if the cost blows up. docs/api.md describes every keyword.
     """
     given = locals()
-    settings = Settings(*[given[name] for name in SETTINGS])
+    options = Options(*[given[name] for name in OPTION_NAMES])
     kind = as_loss(loss).targets
     if is_dask(X):
         # Dask's own threads or processes already fill the cores.
         threads = thread_count(1 if n_jobs is None else n_jobs)
-        return _fit(settings, lambda: Partitions(X, y, sample_weight, kind, threads))
-    return _fit(settings, lambda: array_source(X, y, sample_weight, kind, thread_count(n_jobs)))
+        return _fit(options, lambda: DaskSource(X, y, sample_weight, kind, threads))
+    return _fit(options, lambda: array_source(X, y, sample_weight, kind, thread_count(n_jobs)))
 
 
 def fit_chunks(make_chunks: Callable[[], Iterable[Any]], **keywords: Any) -> Result:
@@ -121,21 +121,21 @@ def fit_chunks(make_chunks: Callable[[], Iterable[Any]], **keywords: Any) -> Res
     given = {**(fit.__kwdefaults__ or {}), **keywords}
     if given.pop("sample_weight") is not None:
         raise TypeError("yield the weights with each chunk, as (X, y, sample_weight)")
-    if unknown := given.keys() - set(SETTINGS):
+    if unknown := given.keys() - set(OPTION_NAMES):
         raise TypeError(f"fit_chunks() got an unexpected keyword argument {min(unknown)!r}")
-    settings = Settings(**given)
-    kind, threads = as_loss(settings.loss).targets, thread_count(settings.n_jobs)
-    return _fit(settings, lambda: Chunks(make_chunks, kind, threads))
+    options = Options(**given)
+    kind, threads = as_loss(options.loss).targets, thread_count(options.n_jobs)
+    return _fit(options, lambda: ChunkSource(make_chunks, kind, threads))
 
 
-def plan_of(settings: Settings) -> Plan | None:
+def sgd_settings(options: Options) -> SGDSettings | None:
     """None for the default method."""
-    method = _checks.choice("method", settings.method, METHODS)
-    rate, batch_size, average = settings.learning_rate, settings.batch_size, settings.average
+    method = _checks.choice("method", options.method, METHODS)
+    rate, batch_size, average = options.learning_rate, options.batch_size, options.average
     is_automatic = isinstance(rate, str) and rate == "auto"
     scale, shuffle = (
-        _checks.flag("scale", settings.scale),
-        _checks.flag("shuffle", settings.shuffle),
+        _checks.flag("scale", options.scale),
+        _checks.flag("shuffle", options.shuffle),
     )
     average = None if average is None else _checks.flag("average", average)
     if batch_size is not None:
@@ -148,7 +148,7 @@ def plan_of(settings: Settings) -> Plan | None:
     if method == "auto":
         given = {
             "learning_rate": not is_automatic,
-            "optimizer": settings.optimizer is not None,
+            "optimizer": options.optimizer is not None,
             "average": average,
         }
         if any(given.values()):
@@ -157,106 +157,111 @@ def plan_of(settings: Settings) -> Plan | None:
                 'one, choose method="batch", "stochastic" or "minibatch"'
             )
         return None
-    rng = _checks.generator(settings.random_state)
-    return Plan(
+    rng = _checks.generator(options.random_state)
+    return SGDSettings(
         {"batch": None, "stochastic": 1}.get(method, int(batch_size or DEFAULT_BATCH_SIZE)),
         None if is_automatic else as_schedule(rate),
-        as_optimizer(settings.optimizer),
+        as_optimizer(options.optimizer),
         average,
         scale,
         rng if shuffle else None,
     )
 
 
-def _fit(settings: Settings, open_source: Callable[[], Source]) -> Result:
-    plan, checked = plan_of(settings), tolerance(settings.tol, 0.0) is not None
-    by_rows = plan is not None and plan.batch_size is not None
+def _fit(options: Options, open_source: Callable[[], Source]) -> Result:
+    sgd, checked = sgd_settings(options), tolerance(options.tol, 0.0) is not None
+    by_rows = sgd is not None and sgd.batch_size is not None
     with descending(), ExitStack() as contexts:
-        source, max_epochs = open_source(), settings.max_epochs
+        source, max_epochs = open_source(), options.max_epochs
         if max_epochs is None:
             max_epochs = default_epochs(source.n) if by_rows else MOST_EPOCHS
-        run: Run[Result] = Run(
-            max_epochs, checked, settings.record, settings.callback, settings.progress
+        run: Driver[Result] = Driver(
+            max_epochs, checked, options.record, options.callback, options.progress
         )
-        whole = cost = cost_of(settings, source)
-        init = None if settings.init is None else as_init(settings.init, cost)
-        held_out, subset = _validation_cost(settings.validation, cost), None
+        whole = problem = cost_of(options, source)
+        init = None if options.init is None else as_init(options.init, problem)
+        held_out, subset = _validation_cost(options.validation, problem), None
         if is_mostly_empty(whole):
             started = np.empty(0, np.intp) if init is None else init[:, :-1].nonzero()[1]
             subset = used_columns(whole, started)
             contexts.enter_context(subset.naming_columns())
-            cost, init = subset.cost, None if init is None else subset.narrowed(init)
-        epochs, origin, steps = _solver(cost, init, plan, settings.tol, run)
+            problem, init = subset.problem, None if init is None else subset.narrowed(init)
+        epochs, origin, steps = _solver(problem, init, sgd, options.tol, run)
         run.plan_record(steps, whole.k * (whole.d + 1))
 
         def restored(theta: Array) -> Array:
-            theta = moved(theta, origin, -1.0)
+            theta = recentred(theta, origin, -1.0)
             return theta if subset is None else subset.widened(theta)
 
         return run.follow(
             epochs,
             lambda theta, outcome: make_result(whole, restored(theta), outcome),
-            lambda thetas: flattened(restored(thetas), cost.fit_intercept),
+            lambda thetas: flattened(restored(thetas), problem.fit_intercept),
             None if held_out is None else lambda theta: held_out.value(restored(theta)),
         )
 
 
 def _solver(
-    cost: Cost, init: Array | None, plan: Plan | None, tol: Any, run: Run[Result]
+    problem: Problem, init: Array | None, sgd: SGDSettings | None, tol: Any, run: Driver[Result]
 ) -> tuple[Solver, Array | None, int]:
     """(the epochs, the origin that their parameters are for, the steps in each)"""
-    if plan is None:
-        solver = AutoSolver(cost)
+    if sgd is None:
+        solver = AutoSolver(problem)
         aim = tolerance(tol, solver.default_tol()) or 0.0
-        is_picky = working_set.pays(cost)
+        is_picky = working_set.pays(problem)
         epochs = working_set.solve(solver, init, aim) if is_picky else solver.solve(init, aim)
         return epochs if run.checked else without_stopping(epochs), solver.origin, 1
-    tuning, is_noisy = Tuning(cost, plan), plan.batch_size is not None or has_kink(cost)
+    calibration, is_noisy = (
+        Calibration(problem, sgd),
+        sgd.batch_size is not None or is_nonsmooth(problem),
+    )
     tol = tolerance(tol, STOCHASTIC_TOL if is_noisy else BATCH_TOL)
-    epochs = solve(tuning, init, tol, run.max_epochs, run.record == "step")
-    return epochs, tuning.origin, tuning.steps_per_epoch
+    epochs = solve(calibration, init, tol, run.max_epochs, run.record == "step")
+    return epochs, calibration.origin, calibration.steps_per_epoch
 
 
-def cost_of(settings: Settings, source: Source) -> Cost:
-    return Cost(source, as_loss(settings.loss), settings.l2, settings.l1, settings.fit_intercept)
+def cost_of(options: Options, source: Source) -> Problem:
+    return Problem(source, as_loss(options.loss), options.l2, options.l1, options.fit_intercept)
 
 
-def make_result(cost: Cost, theta: Array, outcome: Outcome) -> Result:
+def make_result(problem: Problem, theta: Array, outcome: Outcome) -> Result:
     coef, intercept = theta[:, :-1].copy(), theta[:, -1].copy()
     return Result(
         **vars(outcome),
-        coef=coef if cost.k > 1 else coef[0],
-        intercept=intercept if cost.k > 1 else float(intercept[0]),
-        loss_name=cost.loss.name,
-        loss_settings=dict(vars(cost.loss)),
-        l2=cost.l2,
-        l1=cost.l1,
-        fit_intercept=cost.fit_intercept,
-        negative_label=-1 if cost.loss.targets == "binary" and cost.source.targets.low < 0 else 0,
-        feature_names=cost.source.names,
+        coef=coef if problem.k > 1 else coef[0],
+        intercept=intercept if problem.k > 1 else float(intercept[0]),
+        loss_name=problem.loss.name,
+        loss_settings=dict(vars(problem.loss)),
+        l2=problem.l2,
+        l1=problem.l1,
+        fit_intercept=problem.fit_intercept,
+        negative_label=-1
+        if problem.loss.targets == "binary" and problem.source.targets.low < 0
+        else 0,
+        feature_names=problem.source.names,
     )
 
 
-def as_init(init: Any, cost: Cost) -> Array:
+def as_init(init: Any, problem: Problem) -> Array:
     if isinstance(init, Result):
-        require_same_names(init.feature_names, cost.source.names)
+        require_same_names(init.feature_names, problem.source.names)
         init = init.coef, init.intercept
     if not isinstance(init, tuple | list) or len(init) != 2:
         raise TypeError(f"init must be a Result or (coef, intercept); got {type(init).__name__}")
     coef, intercept = as_float64("init", init[0]), as_float64("init", init[1])
-    k, d, theta = cost.k, cost.d, cost.zeros()
+    k, d, theta = problem.k, problem.d, problem.zeros()
     if np.atleast_2d(coef).shape != (k, d) or intercept.shape not in ((), (k,)):
         raise ValueError(
             f"init must have a coef of shape {(k, d) if k > 1 else (d,)} and {k} intercept(s); got "
             f"shapes {coef.shape} and {intercept.shape}"
         )
-    if intercept.any() and not cost.fit_intercept:
+    if intercept.any() and not problem.fit_intercept:
         raise ValueError("init has an intercept other than 0, but fit_intercept is False")
     theta[:, :-1], theta[:, -1] = coef, intercept
     return theta
 
 
-def _validation_cost(validation: Any, cost: Cost) -> Cost | None:
+def _validation_cost(validation: Any, problem: Problem) -> Problem | None:
     """The mean loss on the held-out rows, without penalties."""
     if validation is None:
         return None
@@ -264,16 +269,20 @@ def _validation_cost(validation: Any, cost: Cost) -> Cost | None:
         raise TypeError("validation must be (X, y) or (X, y, sample_weight)")
     X, y, weights = [*validation, None][:3]
     try:
-        make = Partitions if is_dask(X) else array_source
-        source = make(X, y, weights, cost.loss.targets, cost.source.threads)
-        require_same_names(cost.source.names, source.names)
+        make = DaskSource if is_dask(X) else array_source
+        source = make(X, y, weights, problem.loss.targets, problem.source.threads)
+        require_same_names(problem.source.names, source.names)
         source.require_finite()
     except (TypeError, ValueError) as error:
         raise type(error)(f"in validation: {error}") from None
-    outputs = cost.loss.outputs(source.targets)
-    if source.d != cost.d or outputs > cost.k or (outputs < cost.k and cost.loss.name != "softmax"):
+    outputs = problem.loss.outputs(source.targets)
+    if (
+        source.d != problem.d
+        or outputs > problem.k
+        or (outputs < problem.k and problem.loss.name != "softmax")
+    ):
         raise ValueError(
             f"validation has {source.d} columns and {outputs} outputs or classes, but the fit has "
-            f"{cost.d} and {cost.k}"
+            f"{problem.d} and {problem.k}"
         )
-    return cost.replace(source=source, ridge=np.zeros(cost.d), l1=0.0)
+    return problem.replace(source=source, ridge=np.zeros(problem.d), l1=0.0)

@@ -8,17 +8,17 @@ import numpy as np
 from gdfast import _checks
 from gdfast._api.fit import make_result
 from gdfast._data.blocks.base import Block, as_block
-from gdfast._data.sources.base import InMemory, Stretch
+from gdfast._data.sources.base import Batches, MemorySource
 from gdfast._data.threads import thread_count
 from gdfast._data.validation import as_float64
 from gdfast._errors import DivergenceError
-from gdfast._problem.problem import Cost
+from gdfast._problem.problem import Problem
 from gdfast._results.result import History, Outcome
 from gdfast._solvers.driver import descending
 from gdfast._solvers.sgd import rates, scaling
 from gdfast._solvers.sgd.loop import divergence, has_diverged
 from gdfast._solvers.sgd.minibatch import WORK_PER_CALL
-from gdfast._solvers.sgd.state import Walker
+from gdfast._solvers.sgd.state import SGDState
 from gdfast._types import Array, Matrix
 from gdfast.losses import Squared
 from gdfast.optimizers import PLAIN
@@ -39,45 +39,47 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
     """
     rate, n_iter = _checks.real("alpha", alpha), _checks.count("n_iter", n_iter, least=0)
     block = as_block(x, y, None, "real", thread_count(None))
-    cost = Cost(InMemory(block, "real"), Squared(), 0.0, 0.0, False)
-    given, start = as_float64("theta", theta), cost.zeros()
-    if given.shape not in ((cost.d,), (cost.d, 1), (1, cost.d)):
-        raise ValueError(f"x has {cost.d} columns, but theta has shape {given.shape}")
+    problem = Problem(MemorySource(block, "real"), Squared(), 0.0, 0.0, False)
+    given, start = as_float64("theta", theta), problem.zeros()
+    if given.shape not in ((problem.d,), (problem.d, 1), (1, problem.d)):
+        raise ValueError(f"x has {problem.d} columns, but theta has shape {given.shape}")
     start[0, :-1] = given.ravel()
-    walker, losses = Walker(start, scaling.unscaled(cost.d, False), PLAIN, 0.0, 0.0), []
-    baseline = max(cost.value(start), cost.value(cost.zeros()))
+    state, losses = SGDState(start, scaling.unscaled(problem.d, False), PLAIN, 0.0, 0.0), []
+    baseline = max(problem.value(start), problem.value(problem.zeros()))
     if not baseline < np.inf:
-        cost.refuse_non_finite()
-    walked = _stand_in(cost, n_iter)
+        problem.refuse_non_finite()
+    walked = _stand_in(problem, n_iter)
     rows = walked.source.resident
     assert rows is not None
     most_steps = WORK_PER_CALL // (2 * rows.stored + 32 * rows.n) + 16
-    while walker.steps < n_iter:
-        steps = min(n_iter - walker.steps, most_steps)
+    while state.steps < n_iter:
+        steps = min(n_iter - state.steps, most_steps)
         if rows.stored < ENTRIES_WORTH_THREADS:
-            walker.walk(
-                Stretch(rows, None, 0, rows.n), cost.code, rows.n, repeated(rate, steps), 1.0
+            state.walk(
+                Batches(rows, None, 0, rows.n), problem.code, rows.n, repeated(rate, steps), 1.0
             )
         else:
             for _ in range(steps):
-                walker.step_along(walked.value_and_gradient(walker.weights)[1], rate)
-        losses.append(loss := cost.value(walker.weights))
-        if has_diverged(loss, baseline, walker.steps == n_iter, is_monotone=True):
-            frame = scaling.unscaled(cost.d, False, cost.source.moments())
-            safe_rate = 1 / rates.top_curvature(cost, frame, block.n)
-            verdict = divergence(loss, walker.steps, rate, safe_rate)
-            outcome = Outcome(loss, False, verdict.reason, walker.steps, History(np.array(losses)))
-            result = make_result(cost, walker.weights, outcome)
-            raise DivergenceError(verdict.advice, result, verdict.safe_rate)
-    return walker.weights[0, :-1].reshape(given.shape).copy()
+                state.step_along(walked.value_and_gradient(state.weights)[1], rate)
+        losses.append(loss := problem.value(state.weights))
+        if has_diverged(loss, baseline, state.steps == n_iter, is_monotone=True):
+            frame = scaling.unscaled(problem.d, False, problem.source.moments())
+            safe_rate = 1 / rates.top_curvature(problem, frame, block.n)
+            termination = divergence(loss, state.steps, rate, safe_rate)
+            outcome = Outcome(
+                loss, False, termination.reason, state.steps, History(np.array(losses))
+            )
+            result = make_result(problem, state.weights, outcome)
+            raise DivergenceError(termination.advice, result, termination.safe_rate)
+    return state.weights[0, :-1].reshape(given.shape).copy()
 
 
-def _stand_in(cost: Cost, n_iter: int) -> Cost:
+def _stand_in(problem: Problem, n_iter: int) -> Problem:
     """A cost with the same gradient everywhere, on rows that are quicker to step through."""
-    block = cost.source.resident
+    block = problem.source.resident
     assert block is not None and block.y is not None
     if block.sparse:
-        return cost
+        return problem
     X, y, d = block.X, block.y, block.d
     spared_steps = n_iter - d - 80  # making the triangle takes as long as the others
     if block.n > 4 * d and block.n * (d + 8) * spared_steps > WORK_WORTH_A_TRIANGLE:
@@ -85,7 +87,7 @@ def _stand_in(cost: Cost, n_iter: int) -> Cost:
         X, y = triangle[:, :-1].copy(), triangle[:, -1:].copy()
     if d <= NARROW and X.size < ENTRIES_WORTH_THREADS:
         X = np.asfortranarray(X)
-    return cost.replace(source=InMemory(Block(X, y, None, block.threads), "real"))
+    return problem.replace(source=MemorySource(Block(X, y, None, block.threads), "real"))
 
 
 def _triangle(block: Block) -> Array:

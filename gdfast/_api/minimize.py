@@ -8,7 +8,7 @@ import numpy as np
 from gdfast import _checks
 from gdfast._problem.function import Function
 from gdfast._results.result import MinimizeResult
-from gdfast._solvers.driver import Run, descending, tolerance
+from gdfast._solvers.driver import Driver, descending, tolerance
 from gdfast._solvers.quasi_newton.general import quasi_newton
 from gdfast._solvers.quasi_newton.loop import DEFAULT_TOL, without_stopping
 from gdfast._solvers.sgd.general import Steps
@@ -52,7 +52,7 @@ def minimize(
     if max_epochs is None:
         max_epochs = DEFAULT_EPOCHS_BY_ROWS if by_rows else MOST_EPOCHS
     limit = tolerance(tol, STOCHASTIC_TOL if by_rows else DEFAULT_TOL)
-    run: Run[MinimizeResult] = Run(max_epochs, limit is not None, record, callback, progress)
+    run: Driver[MinimizeResult] = Driver(max_epochs, limit is not None, record, callback, progress)
     run.plan_record(function.steps_per_epoch, function.start.size)
     is_automatic = isinstance(learning_rate, str) and learning_rate == "auto"
     rng = _checks.generator(random_state) if by_rows and _checks.flag("shuffle", shuffle) else None

@@ -8,10 +8,10 @@ import numpy as np
 from gdfast import _checks
 from gdfast._core import kernels
 from gdfast._data.blocks.base import as_block
-from gdfast._data.sources.base import InMemory
+from gdfast._data.sources.base import MemorySource
 from gdfast._data.threads import thread_count
 from gdfast._data.validation import FLOAT64, as_floats, require_finite
-from gdfast._problem.problem import Cost, flattened
+from gdfast._problem.problem import Problem, flattened
 from gdfast._types import Array, Matrix
 from gdfast.losses import Loss, as_loss
 from gdfast.optimizers import require_writable
@@ -38,13 +38,15 @@ class Objective:
     ) -> None:
         loss = as_loss(loss)
         self._block = as_block(X, y, sample_weight, loss.targets, thread_count(n_jobs))
-        self._cost = cost = Cost(InMemory(self._block, loss.targets), loss, l2, l1, fit_intercept)
+        self._cost = problem = Problem(
+            MemorySource(self._block, loss.targets), loss, l2, l1, fit_intercept
+        )
         # Zero times a NaN or an infinity is a NaN, so one fast pass checks every entry.
-        if not np.isfinite(self._block.loss_and_gradient(cost.code, cost.zeros()[:1])[1]).all():
+        if not np.isfinite(self._block.loss_gradient(problem.code, problem.zeros()[:1])[1]).all():
             self._block.require_finite()
-        self._shape = cost.k, cost.d + 1
-        self._same_layout = cost.k == 1 and cost.fit_intercept
-        self.n_params: int = cost.k * (cost.d + cost.fit_intercept)
+        self._shape = problem.k, problem.d + 1
+        self._same_layout = problem.k == 1 and problem.fit_intercept
+        self.n_params: int = problem.k * (problem.d + problem.fit_intercept)
 
     def value_and_grad(
         self, theta: Any, rows: Any = None, out: Array | None = None
@@ -79,22 +81,22 @@ class Objective:
 
     def hessp(self, theta: Any, direction: Any) -> Array:
         """The Hessian at `theta` times `direction`, in one pass."""
-        cost, direction = self._cost, self._checked("direction", direction)
+        problem, direction = self._cost, self._checked("direction", direction)
         inner, along = self._inward(self._checked("theta", theta)), self._inward(direction)
         require_finite("theta", inner)
         require_finite("direction", along)
-        product = self._block.hessian_product(cost.code, inner, along)
-        kernels.penalise(along, product, 1 / cost.source.targets.weight, cost.ridge, 0.0)
+        product = self._block.hessp(problem.code, inner, along)
+        kernels.penalise(along, product, 1 / problem.source.targets.weight, problem.ridge, 0.0)
         return self._outward(product, direction)
 
     def _evaluate(self, theta: Array, rows: Any) -> tuple[float, Array]:
-        block, cost, gradient = self._block, self._cost, np.empty(self._shape)
+        block, problem, gradient = self._block, self._cost, np.empty(self._shape)
         order = None if rows is None else self._as_rows(rows)
         total, weight = kernels.sum_loss(
-            block.rows, cost.code, theta, gradient, order, block.threads
+            block.rows, problem.code, theta, gradient, order, block.threads
         )
         share = 1 / weight if weight else 0.0
-        value = total * share + kernels.penalise(theta, gradient, share, cost.ridge, cost.l1)
+        value = total * share + kernels.penalise(theta, gradient, share, problem.ridge, problem.l1)
         if not math.isfinite(value):
             require_finite("theta", flattened(theta, True))
         return value, gradient

@@ -66,7 +66,7 @@ def _by_leverage(
     draw: int,
     block: Block,
 ) -> list[Block]:
-    scores = block.scores(probes)
+    scores = block.matvec(probes)
     chance = np.einsum("ij,ij->i", scores, scores)
     weights = 1.0 if block.weights is None else block.weights
     if code is not None:

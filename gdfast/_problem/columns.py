@@ -5,23 +5,23 @@ from functools import cached_property
 import numpy as np
 
 from gdfast._data.moments import Moments
-from gdfast._problem.problem import Cost
+from gdfast._problem.problem import Problem
 from gdfast._types import Array
 
 
-class Columns:
+class ColumnStatistics:
     """Statistics in the frame of the cost, each with a last entry for the intercept."""
 
-    def __init__(self, moments: Moments, origin: Array | None, cost: Cost) -> None:
-        self.moments, self.d = moments, cost.d
-        self.mean = np.ones(cost.d + 1)
+    def __init__(self, moments: Moments, origin: Array | None, problem: Problem) -> None:
+        self.moments, self.d = moments, problem.d
+        self.mean = np.ones(problem.d + 1)
         self.mean[:-1] = moments.mean if origin is None else moments.mean - origin
         self.square = self.mean * self.mean
         self.square[:-1] += moments.variance
         # A constant column is the intercept over again, and a column of zeros is nothing.
-        self.free = np.empty(cost.d + 1, bool)
-        self.free[:-1] = moments.variance if cost.fit_intercept else self.square[:-1]
-        self.free[-1] = cost.fit_intercept
+        self.free = np.empty(problem.d + 1, bool)
+        self.free[:-1] = moments.variance if problem.fit_intercept else self.square[:-1]
+        self.free[-1] = problem.fit_intercept
         self.all_free = bool(self.free.all())
         self.size = np.sqrt(self.square)
 

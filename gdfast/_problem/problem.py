@@ -16,7 +16,7 @@ from gdfast._types import Array
 from gdfast.losses import Loss
 
 
-class Cost:
+class Problem:
     """Mean loss plus penalties, for parameters of shape (k, d + 1).
 
     The intercept applies to the source's rows as it serves them, with its origin subtracted.
@@ -63,7 +63,7 @@ class Cost:
 
     def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
         """The gradient leaves out the L1 penalty."""
-        total, gradient = self.source.total(methodcaller("loss_and_gradient", self.code, theta))
+        total, gradient = self.source.total(methodcaller("loss_gradient", self.code, theta))
         share = 1 / self.source.targets.weight
         penalty = kernels.penalise(theta, gradient, share, self.ridge, self.l1)
         return total * share + penalty, gradient
@@ -93,7 +93,7 @@ class Cost:
         return 0.5 * math.log(2) * targets.lightest / targets.weight
 
 
-def moved(theta: Array, origin: Array | None, sign: float = 1.0) -> Array:
+def recentred(theta: Array, origin: Array | None, sign: float = 1.0) -> Array:
     """The same model, for rows less sign * origin. Takes stacks of parameters too."""
     if origin is None:
         return theta

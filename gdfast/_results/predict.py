@@ -108,7 +108,7 @@ def _scores(model: Model, block: Block) -> Array:
         X, places = block.X, np.arange(block.stored)
         coef = coef.take(X.indices, -1)
         block = Block(sparse.from_parts(X.data, places, X.indptr, (block.n, block.stored)))
-    return block.scores(_joined(coef, model.intercept))
+    return block.matvec(_joined(coef, model.intercept))
 
 
 def _predict(model: Model, link: Link, n_jobs: int | None, X: Matrix, first_row: int = 0) -> Array:

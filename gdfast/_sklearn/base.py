@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gdfast import _checks
-from gdfast._api.fit import SETTINGS, Settings, as_init, cost_of, fit, make_result, plan_of
+from gdfast._api.fit import OPTION_NAMES, Options, as_init, cost_of, fit, make_result, sgd_settings
 from gdfast._data.scipy_sparse import is_sparse
 from gdfast._data.sources.base import array_source
 from gdfast._data.threads import thread_count
@@ -18,7 +18,7 @@ from gdfast._data.validation import column_names
 from gdfast._results import predict as _predict
 from gdfast._results.result import FORMAT_VERSION, History, Outcome, Result, check_format
 from gdfast._solvers.driver import descending
-from gdfast._solvers.sgd.settings import Plan
+from gdfast._solvers.sgd.settings import SGDSettings
 from gdfast._solvers.sgd.stream import Stream
 from gdfast._solvers.sgd.wide_stream import learn
 from gdfast._types import Array, Matrix
@@ -90,8 +90,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self._check_columns(X)
             for problem, init in zip(problems, self._parts(len(problems)), strict=True):
                 problem["init"] = init
-        settings = dict(zip(SETTINGS, _read_settings(self), strict=True))
-        results = [fit(X, **settings | problem) for problem in problems]
+        options = dict(zip(OPTION_NAMES, _read_settings(self), strict=True))
+        results = [fit(X, **options | problem) for problem in problems]
         self._adopt(X, results, is_first=True)
         self._streams, self._rows_fitted = [], _length(X)
 
@@ -101,31 +101,33 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if not is_first:
             self._check_columns(X)
         with descending():
-            for number, problem in enumerate(problems):
-                settings = Settings(*_read_settings(self))
-                settings.loss, settings.random_state = problem["loss"], _IN_STREAM
-                kind, threads = as_loss(settings.loss).targets, thread_count(self.n_jobs)
-                source = array_source(X, problem["y"], problem["sample_weight"], kind, threads)
-                cost = cost_of(settings, source)
-                cost.k = outputs or cost.k
+            for number, task in enumerate(problems):
+                options = Options(*_read_settings(self))
+                options.loss, options.random_state = task["loss"], _IN_STREAM
+                kind, threads = as_loss(options.loss).targets, thread_count(self.n_jobs)
+                source = array_source(X, task["y"], task["sample_weight"], kind, threads)
+                problem = cost_of(options, source)
+                problem.k = outputs or problem.k
                 if is_first or not self._streams:
                     init = self.init if is_first else self._parts(len(problems))[number]
-                    theta = cost.zeros() if init is None else as_init(init, cost)
+                    theta = problem.zeros() if init is None else as_init(init, problem)
                     rng = np.random.default_rng(
                         _checks.generator(self.random_state).integers(2**62)
                     )
                     stream = Stream(theta, theta, rng, rows=0 if is_first else self._rows_fitted)
                 else:
                     stream = self._streams[number]
-                if stream.theta.shape != (cost.k, cost.d + 1):
-                    raise ValueError(f"y has {cost.k} columns, but had {len(stream.theta)} before")
-                pending.append((learn(stream, cost, _streaming_plan(settings)), cost))
-            for commit, cost in pending:
+                if stream.theta.shape != (problem.k, problem.d + 1):
+                    raise ValueError(
+                        f"y has {problem.k} columns, but had {len(stream.theta)} before"
+                    )
+                pending.append((learn(stream, problem, _streaming_plan(options)), problem))
+            for commit, problem in pending:
                 streams.append(stream := commit())
                 outcome = Outcome(
                     stream.loss, False, "partial_fit", 1, History(np.array([stream.loss]))
                 )
-                results.append(make_result(cost, stream.reported, outcome))
+                results.append(make_result(problem, stream.reported, outcome))
         if not is_first:
             results[0].feature_names = self.result_.feature_names
         self._adopt(X, results, is_first)
@@ -154,7 +156,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return _predict.predict(model, X, link, self.n_jobs)
 
 
-_read_settings = attrgetter(*SETTINGS)
+_read_settings = attrgetter(*OPTION_NAMES)
 # A stream shuffles with its own generator; this one only spares making another for each chunk.
 _IN_STREAM = np.random.default_rng(0)
 
@@ -164,9 +166,9 @@ def _length(X: Matrix) -> int:
     return 0 if np.isnan(rows) else int(rows)
 
 
-def _streaming_plan(settings: Settings) -> Plan:
-    rng = _IN_STREAM if settings.shuffle else None
-    return plan_of(settings) or Plan(1, None, PLAIN, settings.average, settings.scale, rng)
+def _streaming_plan(options: Options) -> SGDSettings:
+    rng = _IN_STREAM if options.shuffle else None
+    return sgd_settings(options) or SGDSettings(1, None, PLAIN, options.average, options.scale, rng)
 
 
 def _one_against_rest(results: list[Result]) -> Result:

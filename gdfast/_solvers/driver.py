@@ -21,14 +21,14 @@ AnyOutcome = TypeVar("AnyOutcome", bound=Outcome)
 PATIENCE = 10  # epochs without a better validation loss
 
 
-class Verdict(NamedTuple):
+class Termination(NamedTuple):
     reason: str
     advice: str = ""  # the cause and the fix, where the caller should hear of them
     safe_rate: float | None = None
 
 
-CONVERGED = Verdict("converged")
-SEPARABLE = Verdict(
+CONVERGED = Termination("converged")
+SEPARABLE = Termination(
     "no_minimum",
     "the cost has no finite minimum: the classes are separable, or y holds one class or only "
     "zeros, so the parameters would grow for ever. For separable classes, set l2 above 0",
@@ -40,7 +40,7 @@ class Epoch(NamedTuple):
 
     params: Array
     loss: float
-    verdict: Verdict | None = None  # ends the run
+    termination: Termination | None = None  # ends the run
     steps: Array | None = None  # the parameters after each step, where recorded
     start: Array | None = None  # on the first epoch, the parameters before it
 
@@ -64,7 +64,7 @@ def descending() -> Iterator[None]:
         kernels.dismiss_helpers()
 
 
-class Run(Generic[AnyOutcome]):
+class Driver(Generic[AnyOutcome]):
     def __init__(
         self, max_epochs: int, checked: bool, record: Any, callback: Any, progress: Any
     ) -> None:
@@ -103,17 +103,17 @@ class Run(Generic[AnyOutcome]):
             if self.progress:
                 tqdm = import_extra("tqdm.auto", "progress").tqdm
                 bar = cleanup.enter_context(tqdm(total=self.max_epochs, unit="epoch"))
-            kept, verdict = self._epochs(solver, finish, validate, bar)
-        outcome = self._outcome(kept, verdict)
+            kept, termination = self._epochs(solver, finish, validate, bar)
+        outcome = self._outcome(kept, termination)
         if self.record:
             outcome.history.params = publish(np.concatenate(self.recorded))
             if self.start is not None:
                 outcome.history.start = publish(self.start[None])[0]
         result = finish(kept.params, outcome)
-        if verdict.reason == "diverged":
-            raise DivergenceError(verdict.advice, result, verdict.safe_rate)
-        if verdict.advice and self.checked:
-            message = f"not converged after {outcome.n_epochs} epochs: {verdict.advice}"
+        if termination.reason == "diverged":
+            raise DivergenceError(termination.advice, result, termination.safe_rate)
+        if termination.advice and self.checked:
+            message = f"not converged after {outcome.n_epochs} epochs: {termination.advice}"
             warnings.warn(message, ConvergenceWarning, stacklevel=_caller_level())
         return result
 
@@ -123,18 +123,18 @@ class Run(Generic[AnyOutcome]):
         finish: Callable[[Array, Outcome], AnyOutcome],
         validate: Callable[[Array], float] | None,
         bar: Any,
-    ) -> tuple[Epoch, Verdict]:
+    ) -> tuple[Epoch, Termination]:
         """The epoch to return, and why the run ended."""
         epoch = kept = next(solver)
         self.start, best, waited = epoch.start, math.inf, 0
         while True:
-            verdict = epoch.verdict
+            termination = epoch.termination
             self._note(epoch, bar)
-            if verdict and verdict.reason == "diverged":
+            if termination and termination.reason == "diverged":
                 finite = (p for p in (epoch.params, kept.params, self.start) if p is not None)
                 return epoch._replace(
                     params=next(p for p in finite if np.isfinite(p).all())
-                ), verdict
+                ), termination
             if validate is None:
                 kept = epoch
             else:
@@ -142,14 +142,16 @@ class Run(Generic[AnyOutcome]):
                 waited = 0 if loss < best else waited + (epoch.params is not kept.params)
                 if loss <= best:
                     kept, best = epoch, loss
-                if waited >= PATIENCE or (verdict is CONVERGED and kept is not epoch):
-                    verdict = Verdict("validation")
+                if waited >= PATIENCE or (termination is CONVERGED and kept is not epoch):
+                    termination = Termination("validation")
             if self.callback is not None and self._told_to_stop(epoch, finish):
-                verdict = verdict or Verdict("callback")
-            if verdict is None and len(self.losses) >= self.max_epochs:
-                verdict = Verdict("max_epochs", "the cost was still falling; raise max_epochs")
-            if verdict is not None:
-                return kept, verdict
+                termination = termination or Termination("callback")
+            if termination is None and len(self.losses) >= self.max_epochs:
+                termination = Termination(
+                    "max_epochs", "the cost was still falling; raise max_epochs"
+                )
+            if termination is not None:
+                return kept, termination
             epoch = next(solver)
 
     def _note(self, epoch: Epoch, bar: Any) -> None:
@@ -164,16 +166,20 @@ class Run(Generic[AnyOutcome]):
             bar.update()
 
     def _told_to_stop(self, epoch: Epoch, finish: Callable[[Array, Outcome], AnyOutcome]) -> bool:
-        so_far = finish(epoch.params, self._outcome(epoch, epoch.verdict or Verdict("running")))
+        so_far = finish(
+            epoch.params, self._outcome(epoch, epoch.termination or Termination("running"))
+        )
         try:
             return bool(self.callback(so_far))
         except StopIteration:
             return True
 
-    def _outcome(self, epoch: Epoch, verdict: Verdict) -> Outcome:
+    def _outcome(self, epoch: Epoch, termination: Termination) -> Outcome:
         validation = np.array(self.validation_losses) if self.validation_losses else None
         history = History(np.array(self.losses), validation)
-        return Outcome(epoch.loss, verdict is CONVERGED, verdict.reason, len(self.losses), history)
+        return Outcome(
+            epoch.loss, termination is CONVERGED, termination.reason, len(self.losses), history
+        )
 
 
 def _caller_level() -> int:

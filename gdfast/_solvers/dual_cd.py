@@ -10,10 +10,10 @@ import numpy as np
 
 from gdfast._core import dot, kernels
 from gdfast._data.shuffle import row_orders
-from gdfast._problem.columns import Columns
-from gdfast._problem.problem import Cost
+from gdfast._problem.columns import ColumnStatistics
+from gdfast._problem.problem import Problem
 from gdfast._solvers.driver import Epoch
-from gdfast._solvers.precondition.cost_model import Budget
+from gdfast._solvers.precondition.cost_model import CostModel
 from gdfast._types import Array
 
 NARROW, STIFFEST = 100, 30  # beyond these, smoothing with a matrix is quicker
@@ -23,13 +23,13 @@ ROWS_PER_CALL = 2**16
 INTERCEPT_SHARE = 0.01  # of a row's squared length: more would tie all the rows together
 
 
-def pays(cost: Cost, budget: Budget, columns: Columns) -> bool:
-    source = cost.source
-    if not source.sparse or source.resident is None or cost.l1 or not cost.l2:
+def pays(problem: Problem, cost_model: CostModel, columns: ColumnStatistics) -> bool:
+    source = problem.source
+    if not source.sparse or source.resident is None or problem.l1 or not problem.l2:
         return False
     # The epochs needed grow with how far one row can move its own score.
-    stiffness = float(columns.square[:-1].sum()) / (cost.l2 * source.n)
-    return not budget.starts_with_matrix or (cost.d > NARROW and stiffness < STIFFEST)
+    stiffness = float(columns.square[:-1].sum()) / (problem.l2 * source.n)
+    return not cost_model.starts_with_matrix or (problem.d > NARROW and stiffness < STIFFEST)
 
 
 class Dual:
@@ -38,16 +38,16 @@ class Dual:
     A free intercept asks for weighted slopes that sum to 0, and is their Lagrange multiplier.
     """
 
-    def __init__(self, cost: Cost) -> None:
-        block = cost.source.resident
+    def __init__(self, problem: Problem) -> None:
+        block = problem.source.resident
         assert block is not None and block.y is not None
-        self.cost, self.block, self.rng = cost, block, np.random.default_rng(0)
+        self.problem, self.block, self.rng = problem, block, np.random.default_rng(0)
         y = block.y[:, 0].astype(float)
-        self.kinks = np.where(y > 0, 1.0, -1.0) if cost.loss.targets == "binary" else y
-        self.theta, self.slopes = cost.constant(), np.zeros(block.n)
-        self.norms = block.scores(np.append(np.ones(cost.d), 0.0)[None], squared=True)[:, 0]
-        self.reach = 1 / (cost.l2 * cost.source.targets.weight)
-        share = INTERCEPT_SHARE * cost.fit_intercept
+        self.kinks = np.where(y > 0, 1.0, -1.0) if problem.loss.targets == "binary" else y
+        self.theta, self.slopes = problem.constant(), np.zeros(block.n)
+        self.norms = block.matvec(np.append(np.ones(problem.d), 0.0)[None], squared=True)[:, 0]
+        self.reach = 1 / (problem.l2 * problem.source.targets.weight)
+        share = INTERCEPT_SHARE * problem.fit_intercept
         self.intercept_reach = share * self.reach * float(self.norms.mean())
 
     def ascend(self) -> None:
@@ -62,14 +62,14 @@ class Dual:
 
     def _visit(self, rows: Array) -> Array:
         state = self.theta[0], self.slopes, self.norms, self.reach, self.intercept_reach
-        return rows[: kernels.ascend(self.block.rows, self.cost.code, rows, *state)]
+        return rows[: kernels.ascend(self.block.rows, self.problem.code, rows, *state)]
 
     def _pulls(self) -> Array:
         return self.slopes if self.block.weights is None else self.slopes * self.block.weights
 
     def _value(self, pulls: Array, coef: Array) -> float:
-        linear = dot(pulls, self.theta[0, -1] - self.kinks) / self.cost.source.targets.weight
-        return linear - 0.5 * self.cost.l2 * dot(coef, coef)
+        linear = dot(pulls, self.theta[0, -1] - self.kinks) / self.problem.source.targets.weight
+        return linear - 0.5 * self.problem.l2 * dot(coef, coef)
 
     def estimate(self) -> float:
         """Of the minimum. Takes no pass."""
@@ -79,17 +79,19 @@ class Dual:
         """The minimum is at least this: the dual's value, with the heavier side scaled down."""
         pulls = self._pulls()
         up, down = pulls[pulls > 0].sum(), -pulls[pulls < 0].sum()
-        if self.cost.fit_intercept and up != down:
+        if self.problem.fit_intercept and up != down:
             pulls = pulls * np.where((pulls > 0) == (up > down), min(up, down) / max(up, down), 1)
-        return self._value(pulls, self.reach * self.block.combine(pulls[:, None])[0, :-1])
+        return self._value(pulls, self.reach * self.block.rmatvec(pulls[:, None])[0, :-1])
 
 
-def descend(cost: Cost, theta: Array, tol: float) -> Generator[Epoch, None, tuple[Array, bool]]:
+def descend(
+    problem: Problem, theta: Array, tol: float
+) -> Generator[Epoch, None, tuple[Array, bool]]:
     """Returns the best parameters, and whether they are within `tol` of the minimum."""
-    dual, value, last_gap, waited = Dual(cost), cost.value(theta), math.inf, 0
+    dual, value, last_gap, waited = Dual(problem), problem.value(theta), math.inf, 0
     while waited < PATIENCE:
         dual.ascend()
-        if (found := cost.value(dual.theta)) < value:
+        if (found := problem.value(dual.theta)) < value:
             theta, value = dual.theta.copy(), found
         gap = max(value - dual.estimate(), tol * value)
         if gap <= tol * value and value - dual.bound() <= tol * value:

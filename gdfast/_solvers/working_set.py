@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from gdfast._problem.problem import Cost, moved
+from gdfast._problem.problem import Problem, recentred
 from gdfast._problem.subset import chosen_columns
 from gdfast._solvers.auto import AutoSolver
 from gdfast._solvers.driver import CONVERGED, Epoch, Solver
@@ -23,30 +23,30 @@ MOST_ROUNDS, MOST_PASSES = 30, 500
 ROUGH_TOL = 1e-4  # while the columns are still changing
 
 
-def pays(cost: Cost) -> bool:
+def pays(problem: Problem) -> bool:
     """At most as many columns as rows end up in use. Passes over sparse rows are cheap already."""
-    source = cost.source
+    source = problem.source
     return (
-        cost.l1 > 0
-        and cost.d >= max(FEWEST_COLUMNS, 2 * source.n)
+        problem.l1 > 0
+        and problem.d >= max(FEWEST_COLUMNS, 2 * source.n)
         and source.resident is not None
-        and not (source.sparse or isinstance(cost.loss, Clipped))
+        and not (source.sparse or isinstance(problem.loss, Clipped))
     )
 
 
 def solve(solver: AutoSolver, init: Array | None, tol: float) -> Solver:
     """As `solver.solve`, to which it hands over if too many columns are in use."""
-    cost = solver.cost
+    problem = solver.problem
     theta, is_fresh = solver.start(init)
-    chosen, reached, last_used = np.zeros(cost.d, bool), math.inf, -1
+    chosen, reached, last_used = np.zeros(problem.d, bool), math.inf, -1
     tight = min(tol, DEFAULT_TOL)  # any looser, and too many of the other columns stay in doubt
     for _ in range(MOST_ROUNDS):
-        value, gradient = cost.value_and_gradient(theta)
+        value, gradient = problem.value_and_gradient(theta)
         if not (math.isfinite(value) and math.isfinite(gradient.sum())):
             break
         room = _room(solver, gradient)
         # What is left of the excess could still move a column's gradient by this much.
-        curvature = cost.loss.curvature(cost.source.targets, value)
+        curvature = problem.loss.curvature(problem.source.targets, value)
         doubt = 2 * math.sqrt(2 * DEFAULT_TOL * abs(value) * curvature)
         wanted = (room < doubt) & ~chosen
         if reached <= tight and not wanted.any():
@@ -61,7 +61,9 @@ def solve(solver: AutoSolver, init: Array | None, tol: float) -> Solver:
             size = max(used + min(used, used // 5 + 2 * missing), FIRST_CHOICE)
             chosen[:] = False
             chosen[np.where(in_use, -np.inf, room).argsort()[:size]] = True
-        if np.count_nonzero(chosen) > min(cost.d / 2, 4 * MOST_SAMPLE_ENTRIES / cost.source.n):
+        if np.count_nonzero(chosen) > min(
+            problem.d / 2, 4 * MOST_SAMPLE_ENTRIES / problem.source.n
+        ):
             break
         is_settling = 10 * missing <= used or used <= last_used
         reached, last_used = tight if is_settling else ROUGH_TOL, used
@@ -69,22 +71,22 @@ def solve(solver: AutoSolver, init: Array | None, tol: float) -> Solver:
         if better is None:
             break
         theta, is_fresh = better, False
-    yield from solver.solve(None if is_fresh else moved(theta, solver.origin, -1.0), tol)
+    yield from solver.solve(None if is_fresh else recentred(theta, solver.origin, -1.0), tol)
 
 
 def _room(solver: AutoSolver, gradient: Array) -> Array:
     """How far each column is from coming into use, in units of its standard deviation."""
-    cost, columns = solver.cost, solver.columns
-    pull = gradient[:, :-1] - columns.mean[:-1] * gradient[:, -1:] * cost.fit_intercept
-    room: Array = (cost.l1 - np.abs(pull).max(axis=0)) / np.sqrt(columns.variance[:-1])
+    problem, columns = solver.problem, solver.columns
+    pull = gradient[:, :-1] - columns.mean[:-1] * gradient[:, -1:] * problem.fit_intercept
+    room: Array = (problem.l1 - np.abs(pull).max(axis=0)) / np.sqrt(columns.variance[:-1])
     room[~columns.free[:-1]] = np.inf
     return room
 
 
 def _minimum_within(solver: AutoSolver, columns: Array, theta: Array, tol: float) -> Array | None:
-    subset = chosen_columns(solver.caller_cost, columns)
-    inner, init = AutoSolver(subset.cost), subset.narrowed(moved(theta, solver.origin, -1.0))
+    subset = chosen_columns(solver.raw_problem, columns)
+    inner, init = AutoSolver(subset.problem), subset.narrowed(recentred(theta, solver.origin, -1.0))
     *_, last = islice(inner.solve(init, tol), MOST_PASSES)
-    if last.verdict is not CONVERGED:
+    if last.termination is not CONVERGED:
         return None
-    return moved(subset.widened(moved(last.params, inner.origin, -1.0)), solver.origin)
+    return recentred(subset.widened(recentred(last.params, inner.origin, -1.0)), solver.origin)

@@ -41,7 +41,7 @@ cdef struct Combination:
     double sums[MOST_THREADS]
 
 
-cdef void combine_block(void* context, Py_ssize_t block, Py_ssize_t _seat) noexcept nogil:
+cdef void combine_block(void* context, Py_ssize_t block, Py_ssize_t _thread) noexcept nogil:
     cdef Combination* job = <Combination*>context
     cdef Py_ssize_t count, start = block * job.block_size
     cdef Py_ssize_t stop = min(start + job.block_size, job.size)
@@ -67,7 +67,7 @@ cdef double combine(
     if blocks == 1:  # too short to be worth releasing the GIL
         combine_block(&job, 0, 0)
     else:
-        share(combine_block, &job, blocks, min(threads, blocks // 2))
+        parallel_for(combine_block, &job, blocks, min(threads, blocks // 2))
     for block in range(blocks):
         total += job.sums[block]
     return total
@@ -99,7 +99,7 @@ def product_of_sizes(a, b):
     return total
 
 
-cdef class Secants:
+cdef class LBFGSHistory:
     """Recent steps, each with its change in gradient: the curvature that they have shown."""
 
     cdef Arena arena
@@ -148,7 +148,7 @@ cdef class Secants:
     def within(self, const Py_ssize_t[::1] places not None):
         """The same steps, as some of the parameters saw them."""
         cdef Py_ssize_t i, j, size = places.shape[0]
-        cdef Secants part = Secants(size, self.threads)
+        cdef LBFGSHistory part = LBFGSHistory(size, self.threads)
         cdef double* pair
         for j in range(size):
             require(0 <= places[j] < self.size, "no such parameter")

@@ -87,7 +87,7 @@ def coordinate_descent(
                 # The twin of a column in use sits on the threshold; rounding must not let it in.
                 if x[j] == 0 and fabs(gradient[j]) <= l1[j] * (1 + 1e-10):
                     continue
-                moved = shrink(x[j] - gradient[j] / matrix[j, j], l1[j] / matrix[j, j])
+                moved = soft_threshold(x[j] - gradient[j] / matrix[j, j], l1[j] / matrix[j, j])
                 if moved != x[j]:
                     calm = calm if moved * x[j] > 0 else 0
                     add_scaled(&gradient[0], moved - x[j], &matrix[j, 0], d)

@@ -159,7 +159,7 @@ cdef inline void product(
         typed_product(tile, <const double**>tile.lines, layout, params, per_row, transposed)
 
 
-cdef void score_tile(
+cdef void matvec_tile(
     Tile* tile, const Layout* layout, const double* params, double* z
 ) noexcept nogil:
     """z[c, i] = x_i . w_c + b_c"""
@@ -169,7 +169,7 @@ cdef void score_tile(
     product(tile, layout, <double*>params, z, False)
 
 
-cdef void spread_tile(Tile* tile, const Layout* layout, double* r, double* sums) noexcept nogil:
+cdef void rmatvec_tile(Tile* tile, const Layout* layout, double* r, double* sums) noexcept nogil:
     """sums[c] += sum over i of r[c, i] * (x_i, 1), for r padded with zeros"""
     cdef Py_ssize_t c
     for c in range(layout.k):

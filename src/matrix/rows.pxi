@@ -140,7 +140,7 @@ cdef inline void inspect_range(
     atomic_fetch_add(&job.unordered, descents > 0)
 
 
-cdef void inspect_block(void* context, Py_ssize_t block, Py_ssize_t _seat) noexcept nogil:
+cdef void inspect_block(void* context, Py_ssize_t block, Py_ssize_t _thread) noexcept nogil:
     cdef Inspection* job = <Inspection*>context
     cdef Py_ssize_t start = block * job.rows_per_block
     cdef Py_ssize_t stop = min(start + job.rows_per_block, job.n)
@@ -157,5 +157,5 @@ def inspect_indices(Rows rows, Py_ssize_t threads):
     job.columns, job.starts = rows.table.columns, rows.table.starts
     job.n, job.d, job.long_indices = rows.table.n, rows.table.d, rows.table.long_indices
     job.rows_per_block = (1 << 20) // row_length(&rows.table) + 1
-    share(inspect_block, &job, (job.n + job.rows_per_block - 1) // job.rows_per_block, threads)
+    parallel_for(inspect_block, &job, (job.n + job.rows_per_block - 1) // job.rows_per_block, threads)
     return atomic_load(&job.outside) > 0, atomic_load(&job.unordered) > 0

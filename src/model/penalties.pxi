@@ -1,7 +1,7 @@
 # The L1 and L2 penalties.
 
 
-cdef inline double shrink(double value, double threshold) noexcept nogil:
+cdef inline double soft_threshold(double value, double threshold) noexcept nogil:
     cdef double inside = threshold if value > threshold else value
     return value - (-threshold if inside < -threshold else inside)
 

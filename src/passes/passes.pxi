@@ -7,9 +7,9 @@ cdef enum Mode:
     VALUE
     GRADIENT
     HESSIAN_PRODUCT
-    SCORES
+    MATVEC
     ROW_CURVATURES
-    SPREAD
+    RMATVEC
     MOMENTS
     GRAM
     COPY
@@ -35,8 +35,8 @@ cdef struct Sweep:
     Py_ssize_t start, stop  # the positions that are left to read
     Tile* tiles
     double* partials
-    void (*errand)(void*) noexcept nogil  # other work, for one thread while the rest begin
-    void* errand_context
+    void (*side_task)(void*) noexcept nogil  # other work, for one thread while the rest begin
+    void* side_context
 
 
 cdef inline Py_ssize_t partial_size(const Sweep* sweep) noexcept nogil:
@@ -68,33 +68,33 @@ cdef inline void sweep_tile(
     elif mode == COPY:
         for i in range(tile.count):
             memcpy(sweep.per_row + (start + i) * d, tile.lines[i], d * sizeof(double))
-    elif mode == SPREAD:
+    elif mode == RMATVEC:
         exchange(tile, sweep.per_row + start * tile.k, True)
     else:
-        score_tile(tile, layout, sweep.params, tile.z)
+        matvec_tile(tile, layout, sweep.params, tile.z)
     if mode == VALUE or mode == GRADIENT:
         sums[sweep.size] += apply_loss(sweep.loss, tile, SLOPES)
         if sweep.table.weights != NULL:
             sums[sweep.size + 1] += sum_padded(tile.weight, tile.count)
     elif mode == HESSIAN_PRODUCT:
-        score_tile(tile, layout, sweep.direction, tile.u)
+        matvec_tile(tile, layout, sweep.direction, tile.u)
         apply_loss(sweep.loss, tile, CURVED_DIRECTIONS)
     elif mode == ROW_CURVATURES:
         apply_loss(sweep.loss, tile, CURVATURES)
-    if mode == SCORES or mode == ROW_CURVATURES:
+    if mode == MATVEC or mode == ROW_CURVATURES:
         exchange(tile, sweep.per_row + start * tile.k, False)
-    elif mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == SPREAD:
-        spread_tile(tile, layout, tile.z, sums)
+    elif mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == RMATVEC:
+        rmatvec_tile(tile, layout, tile.z, sums)
 
 
-cdef void sweep_block(void* context, Py_ssize_t block, Py_ssize_t seat) noexcept nogil:
+cdef void sweep_block(void* context, Py_ssize_t block, Py_ssize_t thread) noexcept nogil:
     cdef const Sweep* sweep = <Sweep*>context
-    if sweep.errand != NULL:
+    if sweep.side_task != NULL:
         if block == 0:
-            sweep.errand(sweep.errand_context)
+            sweep.side_task(sweep.side_context)
             return
         block -= 1
-    cdef Tile tile = sweep.tiles[seat]
+    cdef Tile tile = sweep.tiles[thread]
     cdef double* sums = sweep.partials + block * partial_size(sweep)
     cdef Py_ssize_t count, start = sweep.start + block * sweep.block_rows
     cdef Py_ssize_t stop = min(start + sweep.block_rows, sweep.stop)
@@ -171,11 +171,11 @@ cdef double* run(Sweep* sweep, Arena arena, Py_ssize_t threads) except NULL:
     sweep.partials = total
     while blocks:
         wave = min(wave, blocks)
-        share(sweep_block, sweep, wave + (sweep.errand != NULL), threads)
+        parallel_for(sweep_block, sweep, wave + (sweep.side_task != NULL), threads)
         with nogil:
             for i in range(1, wave + (sweep.partials != total)):
                 add_scaled(total, 1, total + i * size, size)
-        sweep.partials, sweep.errand = total + size, NULL
+        sweep.partials, sweep.side_task = total + size, NULL
         sweep.start += wave * sweep.block_rows
         blocks -= wave
         PyErr_CheckSignals()

@@ -9,7 +9,7 @@ cdef int begin(
     sweep.mode, sweep.table = mode, rows.table
     sweep.order = checked_order(&rows.table, order)
     sweep.stop, sweep.layout = sweep.order.count, layout_for(&rows.table, k)
-    if mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == SPREAD:
+    if mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == RMATVEC:
         sweep.size = sweep.layout.size
     return 0
 
@@ -58,7 +58,7 @@ def score_rows(
     """Each row's scores or, given a loss, its weighted curvatures at those scores."""
     cdef Sweep sweep
     cdef Arena arena = Arena()
-    begin(&sweep, SCORES if loss is None else ROW_CURVATURES, rows, None, theta.shape[0])
+    begin(&sweep, MATVEC if loss is None else ROW_CURVATURES, rows, None, theta.shape[0])
     if loss is None:
         sweep.table.outputs, sweep.table.weights = 0, NULL
     else:
@@ -75,7 +75,7 @@ def sum_rows(
     """out = factors' (X, 1), with the entries of X squared if asked."""
     cdef Sweep sweep
     cdef Arena arena = Arena()
-    begin(&sweep, SPREAD, rows, None, factors.shape[1])
+    begin(&sweep, RMATVEC, rows, None, factors.shape[1])
     sweep.table.squared = squared
     use_per_row(&sweep, factors, factors.shape[1])
     export(&sweep.layout, run(&sweep, arena, threads), out)

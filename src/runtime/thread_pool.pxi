@@ -25,89 +25,89 @@ cdef extern from * nogil:
     """
     int sched_yield()
 
-ctypedef void (*Task)(void* context, Py_ssize_t block, Py_ssize_t seat) noexcept nogil
+ctypedef void (*Task)(void* context, Py_ssize_t block, Py_ssize_t thread) noexcept nogil
 
 cdef enum:
     MOST_THREADS = 64
     IDLE_SPINS = 4000
 
-cdef struct Team:
-    atomic_long in_use, seats, unclaimed, front, back, finished
+cdef struct ThreadPool:
+    atomic_long in_use, threads, unclaimed, front, back, finished
     atomic_long occupied[MOST_THREADS]
     Task task
     void* context
 
-cdef Team team
+cdef ThreadPool pool
 
 
-cdef bint work_on_one_block(Py_ssize_t seat) noexcept nogil:
-    cdef long left = atomic_load(&team.unclaimed)
-    if left == 0 or not atomic_compare_exchange_strong(&team.unclaimed, &left, left - 1):
+cdef bint work_on_one_block(Py_ssize_t thread) noexcept nogil:
+    cdef long left = atomic_load(&pool.unclaimed)
+    if left == 0 or not atomic_compare_exchange_strong(&pool.unclaimed, &left, left - 1):
         return False
-    if seat >= atomic_load(&team.seats):
-        # A smaller job began since this helper last looked, with no scratch for its seat.
-        atomic_fetch_add(&team.unclaimed, 1)
+    if thread >= atomic_load(&pool.threads):
+        # A smaller job began since this helper last looked, with no scratch for its thread.
+        atomic_fetch_add(&pool.unclaimed, 1)
         return False
     # The two ends meet in the middle, so each core tends to see the same rows on every pass.
     cdef long block = (
-        atomic_fetch_add(&team.back, -1) if seat else atomic_fetch_add(&team.front, 1)
+        atomic_fetch_add(&pool.back, -1) if thread else atomic_fetch_add(&pool.front, 1)
     )
-    team.task(team.context, block, seat)
-    atomic_fetch_add(&team.finished, 1)
+    pool.task(pool.context, block, thread)
+    atomic_fetch_add(&pool.finished, 1)
     return True
 
 
 cdef void help_out(void* argument) noexcept nogil:
-    cdef Py_ssize_t seat = <Py_ssize_t>argument
+    cdef Py_ssize_t thread = <Py_ssize_t>argument
     cdef int idle = 0
-    while idle < IDLE_SPINS and seat < atomic_load(&team.seats):
-        if work_on_one_block(seat):
+    while idle < IDLE_SPINS and thread < atomic_load(&pool.threads):
+        if work_on_one_block(thread):
             idle = 0
         else:
             idle += 1
             sched_yield()
-    atomic_exchange(&team.occupied[seat], 0)
+    atomic_exchange(&pool.occupied[thread], 0)
 
 
-cdef void share(Task task, void* context, Py_ssize_t blocks, Py_ssize_t threads) noexcept:
-    """Run task(context, block, seat) for each block, without the GIL; seat < threads."""
+cdef void parallel_for(Task task, void* context, Py_ssize_t blocks, Py_ssize_t threads) noexcept:
+    """Run task(context, block, thread) for each block, without the GIL; thread < threads."""
     cdef Py_ssize_t i
     threads = min(threads, blocks, MOST_THREADS)
-    if threads < 2 or atomic_exchange(&team.in_use, 1):
+    if threads < 2 or atomic_exchange(&pool.in_use, 1):
         with nogil:
             for i in range(blocks):
                 task(context, i, 0)
         return
-    team.task, team.context = task, context
-    atomic_exchange(&team.seats, threads)
-    atomic_exchange(&team.front, 0)
-    atomic_exchange(&team.back, blocks - 1)
-    atomic_exchange(&team.finished, 0)
-    atomic_exchange(&team.unclaimed, blocks)
+    pool.task, pool.context = task, context
+    atomic_exchange(&pool.threads, threads)
+    atomic_exchange(&pool.front, 0)
+    atomic_exchange(&pool.back, blocks - 1)
+    atomic_exchange(&pool.finished, 0)
+    atomic_exchange(&pool.unclaimed, blocks)
     for i in range(1, threads):
-        if not atomic_exchange(&team.occupied[i], 1):
+        if not atomic_exchange(&pool.occupied[i], 1):
             if PyThread_start_new_thread(help_out, <void*>i) == <unsigned long>-1:
-                atomic_exchange(&team.occupied[i], 0)
+                atomic_exchange(&pool.occupied[i], 0)
     with nogil:
-        while atomic_load(&team.finished) < blocks:
+        while atomic_load(&pool.finished) < blocks:
             if not work_on_one_block(0):
                 sched_yield()
-    atomic_exchange(&team.in_use, 0)
+    atomic_exchange(&pool.in_use, 0)
 
 
 def dismiss_helpers():
     """End the helpers now, unless another thread's call is using them."""
-    cdef Py_ssize_t seat
-    if not atomic_load(&team.seats) or atomic_exchange(&team.in_use, 1):
+    cdef Py_ssize_t thread
+    if not atomic_load(&pool.threads) or atomic_exchange(&pool.in_use, 1):
         return
-    atomic_exchange(&team.seats, 0)
+    atomic_exchange(&pool.threads, 0)
     with nogil:
-        for seat in range(MOST_THREADS):
-            while atomic_load(&team.occupied[seat]):
+        for thread in range(MOST_THREADS):
+            while atomic_load(&pool.occupied[thread]):
                 sched_yield()
-    atomic_exchange(&team.in_use, 0)
+    atomic_exchange(&pool.in_use, 0)
 
 
 def forget_helpers():
     """For the child of a fork, which inherits the bookkeeping but none of the threads."""
-    memset(&team, 0, sizeof(team))
+    memset(&pool, 0, sizeof(pool))

@@ -98,7 +98,7 @@ def top_elsewhere(double[::1] metric not None, const Py_ssize_t[::1] columns not
 
 
 cdef struct Drift:
-    # Over steps with no gradient: a weight w becomes shrink(last * w, threshold).
+    # Over steps with no gradient: a weight w becomes soft_threshold(last * w, threshold).
     double last, threshold
     double mean  # of `last` over the steps
 
@@ -146,7 +146,7 @@ cdef double drift(
                     drifts[level], known[level] = drift_at(here, rates, l2, l1), True
                 goal, here = drifts[level].mean * w[j], drifts[level].last * w[j]
                 if l1 > 0:
-                    here = shrink(here, drifts[level].threshold)
+                    here = soft_threshold(here, drifts[level].threshold)
                 goal = r[j] + share * ((goal if averaged else here) - r[j])
                 w[j], r[j] = here, goal
                 squares += goal * goal

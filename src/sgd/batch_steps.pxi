@@ -62,9 +62,9 @@ cdef inline void sum_batch(Epoch* epoch, Py_ssize_t size) noexcept nogil:
     while epoch.start < stop:
         count = min(epoch.tile_rows, stop - epoch.start)
         load_tile(tile, epoch.order, epoch.start, count)
-        score_tile(tile, layout, weights, tile.z)
+        matvec_tile(tile, layout, weights, tile.z)
         apply_loss(epoch.loss, tile, SLOPES)
-        spread_tile(tile, layout, tile.z, epoch.gradient)
+        rmatvec_tile(tile, layout, tile.z, epoch.gradient)
         epoch.start += count
     if epoch.centre != NULL:
         for c in range(layout.k):

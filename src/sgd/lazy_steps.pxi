@@ -2,7 +2,7 @@
 #
 # Columns with the same metric form a group that L2 decays at one pace. With a running factor, sum
 # of factors and threshold for each group, and v and u stored in place of position and total:
-#     position = factor * v,   weight = factor * shrink(v, threshold),   total = u + factors * v.
+#     position = factor * v,   weight = factor * soft_threshold(v, threshold),   total = u + factors * v.
 # Only columns that are mostly non-zero are centred, so the centre is one more short sparse row.
 
 cdef struct Lazy:
@@ -36,7 +36,7 @@ cdef enum Variant:
 cdef inline double lazy_term(
     const Lazy* lazy, double x, double v, Py_ssize_t group, int variant
 ) noexcept nogil:
-    return x * lazy.factor[group] * (shrink(v, lazy.threshold[group]) if variant & SHRUNK else v)
+    return x * lazy.factor[group] * (soft_threshold(v, lazy.threshold[group]) if variant & SHRUNK else v)
 
 
 cdef inline void score_outputs(
@@ -53,7 +53,7 @@ cdef inline void score_outputs(
             v = load(epoch.descent.position + columns[t] * step + first)
             if variant & SHRUNK:
                 for lane in range(LANES):
-                    (<double*>&v)[lane] = shrink((<double*>&v)[lane], lazy.threshold[group])
+                    (<double*>&v)[lane] = soft_threshold((<double*>&v)[lane], lazy.threshold[group])
             total += splat(values[t] * lazy.factor[group]) * v
         for lane in range(min(epoch.layout.k - first, LANES)):
             z[(first + lane) * z_step] += (<double*>&total)[lane]
@@ -361,4 +361,4 @@ cdef void lazy_steps(Epoch* epoch, Lazy* lazy) noexcept nogil:
                 i = j * epoch.layout.column_step + c
                 descent.threshold[i] = lazy.threshold[lazy.group_of[j]]
         for i in range(descent.size):
-            descent.weights[i] = shrink(descent.position[i], descent.threshold[i])
+            descent.weights[i] = soft_threshold(descent.position[i], descent.threshold[i])

@@ -2,7 +2,7 @@
 #
 # Scaling is a metric: parameter i moves by metric[i] times its gradient, which is plain descent
 # on columns multiplied by sqrt(metric). The L1 penalty is kept as a running threshold beside an
-# unpenalised position, with weights = shrink(position, threshold). Noise cancels in the position,
+# unpenalised position, with weights = soft_threshold(position, threshold). Noise cancels in the position,
 # which is what gives exact zeros, and a step that skips a column has nothing to do for it.
 
 cdef struct Descent:
@@ -71,13 +71,13 @@ cdef void take_step(Descent* descent, double* gradient, double share, double rat
         rule_step(descent, gradient, share, rate)
     if descent.l1 > 0:
         for i in range(descent.size):
-            descent.weights[i] = shrink(descent.position[i], descent.threshold[i])
+            descent.weights[i] = soft_threshold(descent.position[i], descent.threshold[i])
     if descent.total != NULL:
         add_scaled(descent.total, 1, descent.weights, descent.size)
 
 
 cdef class Slots:
-    """A walker's k x (d + 1) arrays, lent to one kernel call in the layout that it needs."""
+    """A state's k x (d + 1) arrays, lent to one kernel call in the layout that it needs."""
 
     cdef Arena arena
     cdef Layout layout
@@ -85,7 +85,7 @@ cdef class Slots:
     cdef list lent
 
     cdef double* lend(self, double[:, ::1] array, bint changes) except NULL:
-        require(array is not None, "the walker lacks an array")
+        require(array is not None, "the state lacks an array")
         cdef double* inner
         if self.plain:
             require(array.shape[0] * array.shape[1] == self.layout.size, "wrong shape")
@@ -95,26 +95,26 @@ cdef class Slots:
         self.lent.append((array, <size_t>inner, changes and inner != &array[0, 0]))
         return inner
 
-    cdef int open(self, Descent* descent, walker, bint lazily) except -1:
+    cdef int open(self, Descent* descent, state, bint lazily) except -1:
         self.lent = []
         memset(descent, 0, sizeof(Descent))
-        descent.rule, descent.size = as_rule(walker.rule), self.layout.size
-        descent.l2, descent.l1, descent.steps_taken = walker.l2, walker.l1, walker.steps
-        descent.position = descent.weights = self.lend(walker.weights, True)
-        descent.metric = self.lend(walker.metric, False)
+        descent.rule, descent.size = as_rule(state.rule), self.layout.size
+        descent.l2, descent.l1, descent.steps_taken = state.l2, state.l1, state.steps
+        descent.position = descent.weights = self.lend(state.weights, True)
+        descent.metric = self.lend(state.metric, False)
         if not lazily:
-            descent.penalised = self.lend(walker.penalised, False)
+            descent.penalised = self.lend(state.penalised, False)
         if descent.l1 > 0:
-            descent.position = self.lend(walker.position, True)
-            descent.threshold = self.lend(walker.threshold, True)
-        if walker.total is not None:
-            descent.total = self.lend(walker.total, True)
+            descent.position = self.lend(state.position, True)
+            descent.threshold = self.lend(state.threshold, True)
+        if state.total is not None:
+            descent.total = self.lend(state.total, True)
         if descent.rule.kind != PLAIN:
             descent.move = self.arena.doubles(2 * descent.size)
         if keeps_first(descent.rule.kind):
-            descent.first = self.lend(walker.moments[0], True)
+            descent.first = self.lend(state.moments[0], True)
         if keeps_second(descent.rule.kind):
-            descent.second = self.lend(walker.moments[len(walker.moments) - 1], True)
+            descent.second = self.lend(state.moments[len(state.moments) - 1], True)
         return 0
 
     cdef int close(self) except -1:
@@ -124,12 +124,12 @@ cdef class Slots:
         return 0
 
 
-def step_along(walker, double[:, ::1] gradient not None, double rate):
-    """One step of the walker along a gradient of the mean loss, which is overwritten."""
+def step_along(state, double[:, ::1] gradient not None, double rate):
+    """One step of the state along a gradient of the mean loss, which is overwritten."""
     cdef Descent descent
     cdef Slots slots = Slots()
     slots.arena, slots.plain = Arena(), True
     slots.layout.size = gradient.shape[0] * gradient.shape[1]
-    slots.open(&descent, walker, False)
+    slots.open(&descent, state, False)
     with nogil:
         take_step(&descent, &gradient[0, 0], 1, rate)

@@ -57,12 +57,12 @@ cdef double steps_and_loss(Walk* job, Arena arena, tuple watched) except? -1:
     sweep.start, sweep.stop = start, stop
     require(0 <= sweep.start < sweep.stop <= sweep.table.n, "no such rows to watch")
     sweep.loss, sweep.params = job.epoch.loss, laid_out(arena, &sweep.layout, theta)
-    sweep.errand, sweep.errand_context = take_steps, job
+    sweep.side_task, sweep.side_context = take_steps, job
     return run(&sweep, arena, threads)[0]
 
 
 def walk(
-    Rows rows not None, tuple loss not None, walker, const Py_ssize_t[::1] order, Py_ssize_t start,
+    Rows rows not None, tuple loss not None, state, const Py_ssize_t[::1] order, Py_ssize_t start,
     Py_ssize_t batch_size, const double[:] rates not None, double weight_scale, bint lazily,
     double[:, :, ::1] record, tuple watched,
 ):
@@ -74,7 +74,7 @@ def walk(
     cdef Epoch* epoch = &job.epoch
     cdef Slots slots = Slots()
     cdef Arena arena = Arena()
-    cdef Py_ssize_t k = len(walker.weights)
+    cdef Py_ssize_t k = len(state.weights)
     memset(&job, 0, sizeof(job))
     epoch.table, epoch.loss = rows.table, as_loss(loss)
     epoch.order = checked_order(&rows.table, order)
@@ -86,8 +86,8 @@ def walk(
     epoch.weight_scale = weight_scale
     epoch.layout = layout_for(&rows.table, k)
     slots.arena, slots.layout = arena, epoch.layout
-    slots.open(&epoch.descent, walker, lazily)
-    epoch.centre = laid_out(arena, &epoch.layout, walker.centre)
+    slots.open(&epoch.descent, state, lazily)
+    epoch.centre = laid_out(arena, &epoch.layout, state.centre)
     if record is not None:
         require(
             record.shape[0] == epoch.steps and record.shape[1] == k

@@ -112,7 +112,7 @@ cdef inline void update_range(const Update* job, real* params, Py_ssize_t start)
     )
 
 
-cdef void update_block(void* context, Py_ssize_t block, Py_ssize_t _seat) noexcept nogil:
+cdef void update_block(void* context, Py_ssize_t block, Py_ssize_t _thread) noexcept nogil:
     cdef const Update* job = <Update*>context
     if job.single:
         update_range(job, <float*>job.params, block * job.block)
@@ -136,7 +136,7 @@ cdef int update_arrays(
     if kept:
         job.first, job.second = &moments[0, 0], &moments[kept - 1, 0]
     job.block = round_up(max(job.count // 16, SMALLEST_BLOCK), CACHE_LINE)
-    share(update_block, job, (job.count + job.block - 1) // job.block, threads)
+    parallel_for(update_block, job, (job.count + job.block - 1) // job.block, threads)
     return 0
 
 

@@ -102,16 +102,16 @@ class Block:
     def loss(self, code: LossCode, theta: Array) -> float:
         return kernels.sum_loss(self.rows, code, theta, None, None, self.threads)[0]
 
-    def loss_and_gradient(self, code: LossCode, theta: Array) -> tuple[float, Array]:
+    def loss_gradient(self, code: LossCode, theta: Array) -> tuple[float, Array]:
         gradient = np.empty(theta.shape)
         return kernels.sum_loss(self.rows, code, theta, gradient, None, self.threads)[0], gradient
 
-    def hessian_product(self, code: LossCode, theta: Array, direction: Array) -> Array:
+    def hessp(self, code: LossCode, theta: Array, direction: Array) -> Array:
         product = np.empty(theta.shape)
         kernels.sum_hessian_product(self.rows, code, theta, direction, product, self.threads)
         return product
 
-    def scores(self, theta: Array, squared: bool = False) -> Array:
+    def matvec(self, theta: Array, squared: bool = False) -> Array:
         scores = np.empty((self.n, len(theta)))
         kernels.score_rows(self.rows, None, theta, scores, squared, self.threads)
         return scores
@@ -122,7 +122,7 @@ class Block:
         kernels.score_rows(self.rows, code, theta, curvatures, False, self.threads)
         return curvatures
 
-    def combine(self, factors: Array, squared: bool = False) -> Array:
+    def rmatvec(self, factors: Array, squared: bool = False) -> Array:
         """factors' (X, 1), for factors of shape (n, k)."""
         sums = np.empty((factors.shape[1], self.d + 1))
         kernels.sum_rows(self.rows, factors, sums, squared, self.threads)

@@ -22,7 +22,7 @@ Sum = TypeVar("Sum")
 SLAB_ENTRIES = 2**18
 
 
-class Stretch(NamedTuple):
+class Batches(NamedTuple):
     """Part of an epoch: `size` rows of a block, after `start` others, in `order` or as stored."""
 
     block: Block
@@ -96,9 +96,9 @@ class Source(ABC):
         """The sum of function(block) over one pass, with the origin subtracted from the rows."""
 
     @abstractmethod
-    def stretches(
+    def epoch_parts(
         self, batch_size: int, size: int, rng: "np.random.Generator | None"
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Batches]:
         """One epoch, in parts of about `size` rows that split no batch."""
 
     def moments(self) -> Moments:
@@ -120,7 +120,7 @@ class Source(ABC):
         self.total(Block.require_finite)
 
 
-class InMemory(Source):
+class MemorySource(Source):
     resident: Block
 
     def __init__(self, block: Block, kind: TargetKind) -> None:
@@ -130,21 +130,21 @@ class InMemory(Source):
     def total(self, function: Callable[[Block], Sum]) -> Sum:
         return function(self.resident) if self.resident.n else None  # type: ignore[return-value]
 
-    def stretches(
+    def epoch_parts(
         self, batch_size: int, size: int, rng: "np.random.Generator | None"
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Batches]:
         if not is_memory_mapped(self.resident.X):
             self.resident = self.resident.in_row_order()
-        return stretches_of(self.resident, size, rng)
+        return parts_of(self.resident, size, rng)
 
 
-def stretches_of(block: Block, size: int, rng: "np.random.Generator | None") -> Iterator[Stretch]:
+def parts_of(block: Block, size: int, rng: "np.random.Generator | None") -> Iterator[Batches]:
     orders = repeat(None) if rng is None else row_orders(block.n, size, rng)
     for start, order in zip(range(0, block.n, size), orders, strict=False):
-        yield Stretch(block, order, start, min(size, block.n - start))
+        yield Batches(block, order, start, min(size, block.n - start))
 
 
-class Streamed(Source):
+class SequentialSource(Source):
     """Blocks that are made afresh for each pass, one at a time."""
 
     @abstractmethod
@@ -156,7 +156,7 @@ class Streamed(Source):
         return total
 
 
-class Mapped(Streamed):
+class MemmapSource(SequentialSource):
     """A memory-mapped X in a type that the kernels cannot read, converted by slabs."""
 
     def __init__(
@@ -176,14 +176,14 @@ class Mapped(Streamed):
         for start in range(0, len(self.X), self.slab):
             yield self._block(slice(start, start + self.slab), start)
 
-    def stretches(
+    def epoch_parts(
         self, batch_size: int, size: int, rng: "np.random.Generator | None"
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Batches]:
         for rows in row_orders(self.n, max(self.slab // batch_size, 1) * batch_size, rng):
-            yield Stretch(self._block(rows, 0).shifted(self.origin), None, 0, len(rows))
+            yield Batches(self._block(rows, 0).shifted(self.origin), None, 0, len(rows))
 
 
 def array_source(X: Matrix, y: Any, sample_weight: Any, kind: TargetKind, threads: int) -> Source:
     if isinstance(X, np.ndarray) and not is_native_float(X) and is_memory_mapped(X):
-        return Mapped(X, y, sample_weight, kind, threads)
-    return InMemory(as_block(X, y, sample_weight, kind, threads), kind)
+        return MemmapSource(X, y, sample_weight, kind, threads)
+    return MemorySource(as_block(X, y, sample_weight, kind, threads), kind)

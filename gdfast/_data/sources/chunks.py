@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from gdfast._data.blocks.base import Block, as_block, join
-from gdfast._data.sources.base import Streamed, Stretch, stretches_of
+from gdfast._data.sources.base import Batches, SequentialSource, parts_of
 from gdfast._data.targets import TargetKind
 
 BUFFER_ENTRIES = 2**22
 
 
-class Chunks(Streamed):
+class ChunkSource(SequentialSource):
     def __init__(
         self, make_chunks: Callable[[], Iterable[Any]], kind: TargetKind, threads: int
     ) -> None:
@@ -71,9 +71,9 @@ class Chunks(Streamed):
                 f"chunk {number} has other columns than the first, or the same in another order"
             )
 
-    def stretches(
+    def epoch_parts(
         self, batch_size: int, size: int, rng: "np.random.Generator | None"
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Batches]:
         """Shuffles within a buffer. Rows that do not fill a batch wait for the next buffer."""
         capacity = max(BUFFER_ENTRIES * self.n // max(self.stored, self.n), 1)
         capacity = -(-capacity // batch_size) * batch_size
@@ -87,6 +87,6 @@ class Chunks(Streamed):
                 start, room = start + held[-1].n, room - held[-1].n
                 if room == 0:
                     buffer, held, room = join(held, self.threads), [], capacity
-                    yield from stretches_of(buffer, size, rng)
+                    yield from parts_of(buffer, size, rng)
         if held:
-            yield from stretches_of(join(held, self.threads), size, rng)
+            yield from parts_of(join(held, self.threads), size, rng)

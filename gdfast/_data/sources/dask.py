@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdfast._data.blocks.base import Block, as_block
-from gdfast._data.sources.base import Source, Stretch, Sum, add
+from gdfast._data.sources.base import Batches, Source, Sum, add
 from gdfast._data.targets import TargetKind
 from gdfast._data.validation import as_floats, require_table
 from gdfast._types import Array
@@ -74,7 +74,7 @@ def _add_all(*sums: Any) -> Any:
     return reduce(add, aligned(sums))
 
 
-class Partitions(Source):
+class DaskSource(Source):
     def __init__(self, X: Any, y: Any, sample_weight: Any, kind: TargetKind, threads: int) -> None:
         X = whole_rows(X)
         if y is None:
@@ -102,9 +102,9 @@ class Partitions(Source):
         total: Sum = _add_all(None, *compute(*sums, optimize_graph=False))
         return total
 
-    def stretches(
+    def epoch_parts(
         self, batch_size: int, size: int, rng: "np.random.Generator | None"
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Batches]:
         raise ValueError(
             'Dask arrays take method="auto" or "batch"; for the stochastic methods, yield the '
             "partitions to fit_chunks"

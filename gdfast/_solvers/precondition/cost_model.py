@@ -3,7 +3,7 @@
 import math
 
 from gdfast._data import sampling
-from gdfast._problem.problem import Cost
+from gdfast._problem.problem import Problem
 from gdfast.losses import Clipped, Softmax, Squared
 
 WIDEST_MATRIX = 2048
@@ -13,11 +13,11 @@ AFFORDABLE_PASSES = 30  # a matrix that costs more must wait until the diagonal 
 CALL_WORK = 200_000  # the Python around a pass
 
 
-class Budget:
-    def __init__(self, cost: Cost) -> None:
-        source, d, k = cost.source, cost.d + 1, cost.k
+class CostModel:
+    def __init__(self, problem: Problem) -> None:
+        source, d, k = problem.source, problem.d + 1, problem.k
         n, length = source.n, source.stored / source.n + 1
-        matrices = k if isinstance(cost.loss, Softmax) else 1
+        matrices = k if isinstance(problem.loss, Softmax) else 1
         row = length * (4 if source.sparse else 1) * (1 + k / 3) + 12 * k
         gram_row = matrices * (row / k + length**2 * (2 if source.sparse else 1 / 30))
         self.pass_work = n * row + CALL_WORK + 40 * k * d
@@ -30,15 +30,15 @@ class Budget:
         sharers = max(k / matrices / 3, 1)  # many outputs make the passes dear, not the matrix
         size = min(sharers * n / (16 + 200 / length), 0.5 * n * row / gram_row)
         # A row's curvature varies with its score, which leaves fewer rows that count.
-        least = max(8 * d, 2000) * (1 if isinstance(cost.loss, Squared) or d > 500 else 2)
+        least = max(8 * d, 2000) * (1 if isinstance(problem.loss, Squared) or d > 500 else 2)
         self.sample_size = n if self.is_small else self._sample_of(max(size, least))
         self.matrix_work = self.sample_size * gram_row + matrices * d**3 / 25
 
         # Few rows are better served by their n x n matrix. That knows nothing of L1.
-        is_rounded = cost.l2 > 0 and not isinstance(cost.loss, Clipped)
+        is_rounded = problem.l2 > 0 and not isinstance(problem.loss, Clipped)
         is_wide = d > max((1.1 if is_rounded else 2) * n, 256)
         can_copy = n * length <= (4 if source.resident is None else 8) * MOST_SAMPLE_ENTRIES
-        self.by_rows = is_wide and can_copy and not cost.l1
+        self.by_rows = is_wide and can_copy and not problem.l1
         if self.by_rows:
             self.matrix_work = (
                 n * n * length * (3 if source.sparse else 1 / 20) + matrices * n**3 / 25
@@ -47,7 +47,7 @@ class Budget:
         self.has_matrix = side <= WIDEST_MATRIX and matrices * side * side <= 4 * WIDEST_MATRIX**2
         self.matrix_passes = self.diagonal_passes = self.matrix_work / self.pass_work
         if not self.has_matrix:
-            is_plain = matrices == 1 and not (cost.l1 or isinstance(cost.loss, Clipped))
+            is_plain = matrices == 1 and not (problem.l1 or isinstance(problem.loss, Clipped))
             is_dense = source.resident is not None and not source.sparse
             is_possible = is_plain and is_dense and side <= WIDEST_LAST_RESORT
             self.diagonal_passes = 1.5 * self.matrix_passes if is_possible else math.inf
@@ -59,13 +59,13 @@ class Budget:
             joint_passes = (k * self.matrix_work / 2 + (k * d) ** 3 / 25) / self.pass_work
             self.joint_passes = 3 * joint_passes if joint_passes > 10 else 0
 
-    def consider_diagonal(self, cost: Cost) -> None:
+    def consider_diagonal(self, problem: Problem) -> None:
         """A changing curvature needs several matrices, and independent columns need none."""
         if (
             self.starts_with_matrix
             and self.matrix_work > max(2 * self.pass_work, 20 * CALL_WORK)
-            and not (isinstance(cost.loss, Squared | Clipped) or cost.l1)
-            and sampling.looks_uncorrelated(cost.source)
+            and not (isinstance(problem.loss, Squared | Clipped) or problem.l1)
+            and sampling.looks_uncorrelated(problem.source)
         ):
             self.starts_with_matrix = False
             self.diagonal_passes = min(max(6 * self.matrix_passes, 20), 2 * AFFORDABLE_PASSES)

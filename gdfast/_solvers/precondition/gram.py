@@ -8,8 +8,8 @@ import numpy as np
 from gdfast._core import kernels
 from gdfast._data.blocks.base import Block, LossCode
 from gdfast._data.sources.base import by_slabs
-from gdfast._problem.columns import Columns
-from gdfast._problem.problem import Cost
+from gdfast._problem.columns import ColumnStatistics
+from gdfast._problem.problem import Problem
 from gdfast._solvers.precondition.factor import Cholesky, Factor, Rows, factorise
 from gdfast._solvers.precondition.lasso import minimise_model
 from gdfast._types import Array
@@ -29,20 +29,25 @@ class Preconditioner(ABC):
         """The inverse curvature times the gradient, within the `free` parameters."""
 
 
-class Full(Preconditioner):
+class Gram(Preconditioner):
     """A (d + 1) x (d + 1) matrix for all outputs, or one for each column of `curvatures`."""
 
     def __init__(
-        self, cost: Cost, columns: Columns, block: Block, curvatures: Array | None, careful: bool
+        self,
+        problem: Problem,
+        columns: ColumnStatistics,
+        block: Block,
+        curvatures: Array | None,
+        careful: bool,
     ) -> None:
-        self.cost, self.columns, self.block, self.careful = cost, columns, block, careful
+        self.problem, self.columns, self.block, self.careful = problem, columns, block, careful
         self.weights = [block.weights] if curvatures is None else list(curvatures.T.copy())
         self.matrices = [block.gram(weights) for weights in self.weights]
-        self.level, self.squares = 0.0, np.zeros(cost.d + 1)
+        self.level, self.squares = 0.0, np.zeros(problem.d + 1)
         for matrix in self.matrices:
-            matrix /= cost.source.targets.weight
+            matrix /= problem.source.targets.weight
             self.squares += matrix.diagonal()
-            matrix.ravel()[: -1 : cost.d + 2] += cost.ridge
+            matrix.ravel()[: -1 : problem.d + 2] += problem.ridge
             self.level += float(matrix[-1, -1]) / len(self.matrices)
         self.factors: dict[int, tuple[bytes, Factor]] = {}
 
@@ -78,8 +83,8 @@ class Full(Preconditioner):
 
         With L1 they do no harm, since a step along one ends at a zero.
         """
-        free, probe = self.columns.free, np.zeros((1, self.cost.d + 1))
-        if self.cost.l1 or not (null := self.factor(0, free).null).size:
+        free, probe = self.columns.free, np.zeros((1, self.problem.d + 1))
+        if self.problem.l1 or not (null := self.factor(0, free).null).size:
             return 0, probe
         mix = np.random.default_rng(seed).standard_normal(null.shape[1])
         probe[0, free] = null @ mix / np.sqrt(len(mix))
@@ -90,24 +95,24 @@ class Full(Preconditioner):
         return Cholesky(within(self.matrices[which], free.nonzero()[0]) + np.diag(least), 1e-12)
 
     def probes(self, count: int, seed: int) -> Array:
-        free, probes = self.columns.free, np.zeros((count, self.cost.d + 1))
+        free, probes = self.columns.free, np.zeros((count, self.problem.d + 1))
         noise = np.random.default_rng(seed).standard_normal((count, int(free.sum())))
         for i in range(min(count, shares := len(self.matrices))):
-            factor = self._ridged(i, free) if self.cost.l1 else self.factor(i, free)
+            factor = self._ridged(i, free) if self.problem.l1 else self.factor(i, free)
             probes[i::shares, free] = factor.probes(noise[i::shares])
         return probes
 
     def l1_minimum(self, theta: Array, gradient: Array) -> Array:
         """Where the quadratic model at theta, plus the L1 penalty, is lowest."""
         target, free = theta.copy(), np.flatnonzero(self.columns.free[:-1])
-        l1 = np.full(len(free), self.cost.l1)
+        l1 = np.full(len(free), self.problem.l1)
         for output, (x, slope) in enumerate(zip(theta, gradient, strict=True)):
             whole = self.matrices[output % len(self.matrices)]
             # The intercept follows the coefficients, which is to centre the columns.
-            level = whole[-1, -1] + TINY * self.level if self.cost.fit_intercept else np.inf
+            level = whole[-1, -1] + TINY * self.level if self.problem.fit_intercept else np.inf
             mean = whole[-1, free] / level
             matrix = np.outer(-mean, whole[-1, free])
-            matrix += whole[:-1, :-1] if len(free) == self.cost.d else within(whole, free)
+            matrix += whole[:-1, :-1] if len(free) == self.problem.d else within(whole, free)
             least = 1e-14 * whole.diagonal()[free] + TINY * self.level * self.columns.square[free]
             matrix.flat[:: len(free) + 1] = np.maximum(matrix.diagonal(), 0.0) + least
             target[output, free] = minimise_model(
@@ -117,18 +122,18 @@ class Full(Preconditioner):
         return target
 
     def _rows(self, which: int, free: Array) -> Rows:
-        block, weights, weight = self.block, self.weights[which], self.cost.source.targets.weight
+        block, weights, weight = self.block, self.weights[which], self.problem.source.targets.weight
         root = np.sqrt((np.ones(block.n) if weights is None else weights) / weight)[:, None]
-        ridge = np.append(self.cost.ridge, 0.0)[free]
+        ridge = np.append(self.problem.ridge, 0.0)[free]
         penalty = np.sqrt(ridge)[:, None]
 
         def times(vectors: Array) -> Array:
             theta = np.zeros((vectors.shape[1], block.d + 1))
             theta[:, free] = vectors.T
-            return np.vstack([root * block.scores(theta), penalty * vectors])
+            return np.vstack([root * block.matvec(theta), penalty * vectors])
 
         def back(values: Array) -> Array:
-            sums: Array = block.combine(root * values[: block.n])[:, free].T
+            sums: Array = block.rmatvec(root * values[: block.n])[:, free].T
             sums += penalty * values[block.n :]
             return sums
 
@@ -137,20 +142,25 @@ class Full(Preconditioner):
         return Rows(times, back, scale, np.sqrt(level * self.columns.raw_square[free] + ridge))
 
 
-class Wide(Preconditioner):
+class Woodbury(Preconditioner):
     """For fewer rows than columns: the same matrix, inverted through the rows (Woodbury)."""
 
     def __init__(
-        self, cost: Cost, columns: Columns, block: Block, curvatures: Array | None
+        self, problem: Problem, columns: ColumnStatistics, block: Block, curvatures: Array | None
     ) -> None:
         if curvatures is None:
             curvatures = (np.ones(block.n) if block.weights is None else block.weights)[:, None]
-        self.block, self.roots = block, np.sqrt(curvatures.T / cost.source.targets.weight)
+        self.block, self.roots = block, np.sqrt(curvatures.T / problem.source.targets.weight)
         self.level = float((self.roots**2).sum()) / len(self.roots) or TINY
         # The least ridge that keeps the subtraction in Woodbury's formula accurate.
-        least, ridge = 3e-14 * cost.d * self.level * columns.square, np.append(cost.ridge, 0.0)
+        least, ridge = (
+            3e-14 * problem.d * self.level * columns.square,
+            np.append(problem.ridge, 0.0),
+        )
         self.inverse = columns.free / (np.maximum(ridge, least) + ~columns.free)
-        self.overweight = 2 * max(float(least[:-1].max()) / cost.l2, 1.0) if cost.l2 else np.inf
+        self.overweight = (
+            2 * max(float(least[:-1].max()) / problem.l2, 1.0) if problem.l2 else np.inf
+        )
         products = block.row_products(self.inverse)
         self.factors = [
             Cholesky(products * root * root[:, None] + np.eye(block.n), 1e-16)
@@ -158,37 +168,39 @@ class Wide(Preconditioner):
         ]
 
     def solve(self, gradient: Array, free: Array | None = None) -> Array:
-        scores = self.roots * self.block.scores(gradient * self.inverse).T
+        scores = self.roots * self.block.matvec(gradient * self.inverse).T
         for output, row in enumerate(scores):
             row[:] = self.factors[output % len(self.factors)].solve(row[None])
-        explained = self.block.combine(np.ascontiguousarray((self.roots * scores).T))
+        explained = self.block.rmatvec(np.ascontiguousarray((self.roots * scores).T))
         solved: Array = (gradient - explained) * self.inverse
         return solved
 
 
 def _column_curvatures(code: LossCode, theta: Array, block: Block) -> tuple[Array, Array]:
     curvatures = block.curvatures(code, theta)
-    return block.combine(curvatures), block.combine(curvatures, squared=True)
+    return block.rmatvec(curvatures), block.rmatvec(curvatures, squared=True)
 
 
 class Diagonal(Preconditioner):
     """Feature scaling, weighted by each row's curvature. Takes any number of columns."""
 
-    def __init__(self, cost: Cost, columns: Columns, code: LossCode | None, theta: Array) -> None:
+    def __init__(
+        self, problem: Problem, columns: ColumnStatistics, code: LossCode | None, theta: Array
+    ) -> None:
         """`code` is None where the curvature is 1 for every row."""
         self.level, self.mean, diagonal = 1.0, columns.mean[:-1], columns.variance.copy()
         if code is not None:
-            first, diagonal = cost.source.total(
-                partial(by_slabs, partial(_column_curvatures, code, theta), cost.k)
+            first, diagonal = problem.source.total(
+                partial(by_slabs, partial(_column_curvatures, code, theta), problem.k)
             )
             self.mean = first[:, :-1] / (first[:, -1:] + 1e-300)
-            if cost.fit_intercept:
+            if problem.fit_intercept:
                 diagonal[:, :-1] -= self.mean * first[:, :-1]
-            diagonal /= cost.source.targets.weight
+            diagonal /= problem.source.targets.weight
             self.level = float(diagonal[:, -1].mean()) or TINY
             np.maximum(diagonal, 1e-6 * self.level * columns.variance, out=diagonal)
-        self.mean = self.mean * cost.fit_intercept
-        diagonal[..., :-1] += cost.ridge
+        self.mean = self.mean * problem.fit_intercept
+        diagonal[..., :-1] += problem.ridge
         self.inverse = columns.free / (diagonal + ~columns.free)
 
     def solve(self, gradient: Array, free: Array | None = None) -> Array:

@@ -5,10 +5,10 @@ from itertools import combinations
 import numpy as np
 
 from gdfast._data.blocks.base import Block
-from gdfast._problem.columns import Columns
-from gdfast._problem.problem import Cost
+from gdfast._problem.columns import ColumnStatistics
+from gdfast._problem.problem import Problem
 from gdfast._solvers.precondition.factor import Cholesky
-from gdfast._solvers.precondition.gram import TINY, Full, within
+from gdfast._solvers.precondition.gram import TINY, Gram, within
 from gdfast._solvers.precondition.lasso import minimise_model
 from gdfast._types import Array
 
@@ -16,15 +16,20 @@ from gdfast._types import Array
 RIDGE = 1e-12
 
 
-class Joint(Full):
+class JointGram(Gram):
     def __init__(
-        self, cost: Cost, columns: Columns, block: Block, curvatures: Array | None, theta: Array
+        self,
+        problem: Problem,
+        columns: ColumnStatistics,
+        block: Block,
+        curvatures: Array | None,
+        theta: Array,
     ) -> None:
-        super().__init__(cost, columns, block, curvatures, careful=False)
-        scores, (k, width) = block.scores(theta).T, theta.shape
+        super().__init__(problem, columns, block, curvatures, careful=False)
+        scores, (k, width) = block.matvec(theta).T, theta.shape
         chances = np.exp(scores - scores.max(axis=0), order="C")
         chances /= chances.sum(axis=0)
-        weights = (1.0 if block.weights is None else block.weights) / cost.source.targets.weight
+        weights = (1.0 if block.weights is None else block.weights) / problem.source.targets.weight
         joint = np.empty((k, width, k, width))
         for a, matrix in enumerate(self.matrices):
             joint[a, :, a] = matrix + np.diag(TINY * (self.level or 1.0) * columns.square)
@@ -46,7 +51,7 @@ class Joint(Full):
         return solved
 
     def l1_minimum(self, theta: Array, gradient: Array) -> Array:
-        target, l1, free = theta.copy(), np.full(theta.shape, self.cost.l1), self.free
+        target, l1, free = theta.copy(), np.full(theta.shape, self.problem.l1), self.free
         l1[:, -1] = 0
         parts = (array.ravel()[free] for array in (gradient, theta, l1))
         target.ravel()[free] = minimise_model(within(self.joint, free.nonzero()[0]), *parts)

@@ -7,11 +7,11 @@ import numpy as np
 from gdfast._data import sampling
 from gdfast._data.blocks.base import LossCode
 from gdfast._data.sampling import Sample
-from gdfast._problem.columns import Columns
-from gdfast._problem.problem import Cost
-from gdfast._solvers.precondition.cost_model import Budget
-from gdfast._solvers.precondition.gram import Diagonal, Full, Preconditioner, Wide
-from gdfast._solvers.precondition.joint import Joint
+from gdfast._problem.columns import ColumnStatistics
+from gdfast._problem.problem import Problem
+from gdfast._solvers.precondition.cost_model import CostModel
+from gdfast._solvers.precondition.gram import Diagonal, Gram, Preconditioner, Woodbury
+from gdfast._solvers.precondition.joint import JointGram
 from gdfast._types import Array
 from gdfast.losses import Clipped, Softmax, Squared
 
@@ -20,20 +20,31 @@ MOST_SEARCHES = 12
 RARE = 16  # a column with fewer non-zeros than this in the sample is poorly known
 
 
-class Curvature:
-    def __init__(self, cost: Cost, columns: Columns, budget: Budget, sample: Sample | None) -> None:
-        self.cost, self.columns, self.budget, self.sample = cost, columns, budget, sample
-        self.is_constant = isinstance(cost.loss, Squared)
-        self.use_matrix = budget.starts_with_matrix
+class PreconditionerPolicy:
+    def __init__(
+        self,
+        problem: Problem,
+        columns: ColumnStatistics,
+        cost_model: CostModel,
+        sample: Sample | None,
+    ) -> None:
+        self.problem, self.columns, self.cost_model, self.sample = (
+            problem,
+            columns,
+            cost_model,
+            sample,
+        )
+        self.is_constant = isinstance(problem.loss, Squared)
+        self.use_matrix = cost_model.starts_with_matrix
         self.careful = False
-        self.is_clipped = isinstance(cost.loss, Clipped)
+        self.is_clipped = isinstance(problem.loss, Clipped)
         # Curvature granted to flat rows, which a long step would find not to be flat after all.
         self.damping = 0.1 if self.is_clipped else LEAST_DAMPING
         self.last_step, self.gains = 1.0, [math.inf, math.inf]
         self.model: Preconditioner | None = None
         self.built_with: Array | None = None  # the sample's curvatures
         self.passes = self.built_at = self.drawn_at = self.draws = 0
-        self.sample_size, self.searches = budget.sample_size, 0
+        self.sample_size, self.searches = cost_model.sample_size, 0
         self.searched: tuple[int, Array] | None = None  # the last nullity, and its probe
         self.rare_rows_probe: Array | float = 0.0
         self.moved = 0.0  # about the mean squared change in score since the last look
@@ -44,18 +55,18 @@ class Curvature:
 
         The sample's rows are among all the rows, so unweighted they can only understate it.
         """
-        if self.sample is None or isinstance(self.cost.loss, Softmax):
+        if self.sample is None or isinstance(self.problem.loss, Softmax):
             return math.inf
-        if isinstance(self.model, Wide) and self.model.overweight < 1e4:
+        if isinstance(self.model, Woodbury) and self.model.overweight < 1e4:
             return self.model.overweight
-        return self.sample.overweight if isinstance(self.model, Full) else math.inf
+        return self.sample.overweight if isinstance(self.model, Gram) else math.inf
 
     @property
     def is_sampled(self) -> bool:
         return self.use_matrix and self.sample is not None and self.sample.overweight > 1
 
     def code(self) -> LossCode | None:
-        return None if self.is_constant else (*self.cost.code[:4], self.damping)
+        return None if self.is_constant else (*self.problem.code[:4], self.damping)
 
     def _sample_curvatures(self, theta: Array) -> Array | None:
         assert self.sample is not None
@@ -76,17 +87,17 @@ class Curvature:
             self.moved += 2 * abs(gain) / (self.model.level or 1.0)
         if step > 0.7:
             self.damping = max(self.damping / 4, LEAST_DAMPING)
-        elif step < 0.3 and (self.is_clipped or not self.budget.is_small):
+        elif step < 0.3 and (self.is_clipped or not self.cost_model.is_small):
             self.damping = min(max(4 * self.damping, 0.003), 1.0)
 
     def _is_slow(self) -> bool:
         """A good sample divides the gain by about size / d at each step."""
-        expected = max(0.1, 3 * self.cost.d / self.sample_size * self.is_sampled)
+        expected = max(0.1, 3 * self.problem.d / self.sample_size * self.is_sampled)
         return self.last_step < 0.3 or self.gains[-1] > expected * self.gains[-2]
 
     def _diagonal_is_beaten(self, aim: float) -> bool:
         """It has cost as much as a matrix, or at its pace so far it is going to."""
-        limit, third = self.budget.diagonal_passes, len(self.gains) // 3
+        limit, third = self.cost_model.diagonal_passes, len(self.gains) // 3
         if not (self.is_constant and third >= 5 and self.passes < 2 * limit < math.inf):
             return self.passes >= limit
         earlier, later = sum(self.gains[-2 * third : -third]), sum(self.gains[-third:])
@@ -96,40 +107,40 @@ class Curvature:
     def build(self, theta: Array, curvatures: Array | None = None) -> Preconditioner:
         self.built_at = self.passes
         if not self.use_matrix:
-            self.model = Diagonal(self.cost, self.columns, self.code(), theta)
+            self.model = Diagonal(self.problem, self.columns, self.code(), theta)
             return self.model
         if self.sample is None:
-            self.sample = sampling.draw_evenly(self.cost.source, self.budget.sample_size)
+            self.sample = sampling.draw_evenly(self.problem.source, self.cost_model.sample_size)
         self.built_with = self._sample_curvatures(theta) if curvatures is None else curvatures
         block = self.sample.block
-        if self.budget.by_rows:
-            self.model = Wide(self.cost, self.columns, block, self.built_with)
+        if self.cost_model.by_rows:
+            self.model = Woodbury(self.problem, self.columns, block, self.built_with)
             return self.model
-        if self.passes >= self.budget.joint_passes:
-            self.model = Joint(self.cost, self.columns, block, self.built_with, theta)
+        if self.passes >= self.cost_model.joint_passes:
+            self.model = JointGram(self.problem, self.columns, block, self.built_with, theta)
         else:
-            self.model = Full(self.cost, self.columns, block, self.built_with, self.careful)
+            self.model = Gram(self.problem, self.columns, block, self.built_with, self.careful)
         if self.is_sampled and self._sample_misses_rows(self.model):
             return self.redraw(theta)
         return self.model
 
-    def _sample_misses_rows(self, model: Full) -> bool:
+    def _sample_misses_rows(self, model: Gram) -> bool:
         assert self.sample is not None
         if self._span_is_in_doubt(model):
             return True
         if self.draws == 0:
             moments = self.columns.moments
-            seen = moments.nonzero * (self.budget.sample_size / moments.rows)
+            seen = moments.nonzero * (self.cost_model.sample_size / moments.rows)
             if ((seen < RARE) & self.columns.free[:-1]).any():
                 return True
         weights, just_drawn = model.weights[0], self.draws > 0 and self.passes == self.drawn_at
         if weights is None or just_drawn:
             return False
         # The curvature may rest on only a few of the sampled rows.
-        few = min(0.2 * len(weights), 20 * self.cost.d)
+        few = min(0.2 * len(weights), 20 * self.problem.d)
         return bool(weights.sum() ** 2 <= few * np.einsum("i,i->", weights, weights))
 
-    def _span_is_in_doubt(self, model: Full) -> bool:
+    def _span_is_in_doubt(self, model: Gram) -> bool:
         """Rows outside the sample may span what it does not. Only a draw that looks for such
         rows, and ends with the same span, settles that."""
         assert self.sample is not None
@@ -137,7 +148,7 @@ class Curvature:
         if nullity == 0 or self.searches == MOST_SEARCHES:
             return False
         last_nullity, last_probe = self.searched or (0, probe)
-        if nullity == last_nullity and (np.abs(self.sample.block.scores(last_probe)) < 1).all():
+        if nullity == last_nullity and (np.abs(self.sample.block.matvec(last_probe)) < 1).all():
             return False
         # The probes add up, so that a row found once is in every later sample.
         self.searched, self.searches = (nullity, probe), self.searches + 1
@@ -145,26 +156,26 @@ class Curvature:
         return True
 
     def redraw(self, theta: Array) -> Preconditioner:
-        assert isinstance(self.model, Full)
+        assert isinstance(self.model, Gram)
         self.draws, self.drawn_at = self.draws + 1, self.passes
         probes = self.model.probes(sampling.PROBES, self.draws) + self.rare_rows_probe
         level = self.model.level
         self.model = self.sample = None  # so that two samples are never held at once
         # A sample that failed on the way was too small for this data, besides being stale.
         if self.passes > 1:
-            self.sample_size = self.budget.grown(self.sample_size)
-        if self.sample_size == self.cost.source.n:
-            self.sample = sampling.draw_evenly(self.cost.source, self.sample_size)
+            self.sample_size = self.cost_model.grown(self.sample_size)
+        if self.sample_size == self.problem.source.n:
+            self.sample = sampling.draw_evenly(self.problem.source, self.sample_size)
         else:
             self.sample = sampling.draw_by_leverage(
-                self.cost.source, self.sample_size, probes, self.code(), level, theta, self.draws
+                self.problem.source, self.sample_size, probes, self.code(), level, theta, self.draws
             )
         return self.build(theta)
 
     def renewed(self, theta: Array, aim: float) -> bool:
         """Rebuild the model if that should pay."""
-        age, budget, slow = self.passes - self.built_at, self.budget, self._is_slow()
-        is_young = 4 * age < budget.matrix_passes
+        age, cost_model, slow = self.passes - self.built_at, self.cost_model, self._is_slow()
+        is_young = 4 * age < cost_model.matrix_passes
         if self.model is None:
             self.build(theta)
         elif age == 0:
@@ -174,7 +185,7 @@ class Curvature:
             if not self.use_matrix and (self.is_constant or age < 2 * self.built_at + 3):
                 return False
             self.build(theta)
-        elif self.built_at < budget.joint_passes <= self.passes:
+        elif self.built_at < cost_model.joint_passes <= self.passes:
             self.build(theta)
         elif slow and self.is_sampled and self.passes - self.drawn_at >= self._redraw_interval():
             self.redraw(theta)
@@ -186,15 +197,15 @@ class Curvature:
             if now is None or then is None:
                 return False
             change = np.abs(now - then).sum() / (now.sum() + 1e-300)
-            overdue = age >= budget.matrix_passes and self.last_step < 0.3
-            overdue |= slow and age >= 2 * budget.matrix_passes and self.drift(theta, now) > 2
-            if not overdue and change <= min(0.05 * budget.matrix_passes, 0.5):
+            overdue = age >= cost_model.matrix_passes and self.last_step < 0.3
+            overdue |= slow and age >= 2 * cost_model.matrix_passes and self.drift(theta, now) > 2
+            if not overdue and change <= min(0.05 * cost_model.matrix_passes, 0.5):
                 return False
             self.build(theta, now)
         return True
 
     def _redraw_interval(self) -> float:
-        return (2 if self.is_constant else 4) * 2.0**self.draws + self.budget.matrix_passes
+        return (2 if self.is_constant else 4) * 2.0**self.draws + self.cost_model.matrix_passes
 
     def drift(self, theta: Array, now: Array | None = None) -> float:
         """The most that any sampled row's curvature has fallen since the model was built."""
@@ -207,9 +218,9 @@ class Curvature:
         """Build a better model than the present one, if there is any."""
         if self.damping > LEAST_DAMPING and not self.is_constant:
             self.damping = LEAST_DAMPING
-        elif not self.use_matrix and self.budget.has_matrix:
+        elif not self.use_matrix and self.cost_model.has_matrix:
             self.use_matrix = True
-        elif isinstance(self.model, Full) and not self.careful:
+        elif isinstance(self.model, Gram) and not self.careful:
             self.careful = True
             if self.is_sampled:
                 self.redraw(theta)

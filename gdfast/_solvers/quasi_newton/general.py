@@ -8,23 +8,27 @@ import numpy as np
 
 from gdfast._core import dot, kernels
 from gdfast._problem.function import Function, require_finite
-from gdfast._solvers.driver import Solver, Verdict
-from gdfast._solvers.quasi_newton.line_search import Line, Point
-from gdfast._solvers.quasi_newton.loop import DEFAULT_TOL, Guide, Proposal, descend
+from gdfast._solvers.driver import Solver, Termination
+from gdfast._solvers.quasi_newton.line_search import Point, SearchLine
+from gdfast._solvers.quasi_newton.loop import DEFAULT_TOL, DescentMethod, Proposal, descend
 from gdfast._types import Array
 
-UNBOUNDED = Verdict("no_minimum", "the cost falls without limit; add a penalty or a constraint")
+UNBOUNDED = Termination("no_minimum", "the cost falls without limit; add a penalty or a constraint")
 
 
-class _AnyCostGuide(Guide):
-    stalled = Verdict(
+class _ScaledLBFGS(DescentMethod):
+    stalled = Termination(
         "stalled",
         "no step along the gradient lowers the cost. Check that the gradient is that of the "
         "value, and that the cost is smooth",
     )
 
     def __init__(self, function: Function, first: Point) -> None:
-        self.function, self.first, self.memory = function, first, kernels.Secants(first.x.size, 1)
+        self.function, self.first, self.memory = (
+            function,
+            first,
+            kernels.LBFGSHistory(first.x.size, 1),
+        )
         self.solve: Callable[[Array], Array] = np.ndarray.copy  # the preconditioner
         self.restarted_at = math.inf
 
@@ -36,7 +40,7 @@ class _AnyCostGuide(Guide):
         floor = 16 * epsilon * slope + epsilon**2 * abs(self.first.value)
         return 8 * epsilon * abs(point.value) + floor, floor
 
-    def lacks_minimum(self, point: Point) -> Verdict | None:
+    def lacks_minimum(self, point: Point) -> Termination | None:
         return UNBOUNDED if point.value < -1e50 * (abs(self.first.value) + 1) else None
 
     def moved(self, old: Point, new: Point, step: float) -> None:
@@ -47,13 +51,13 @@ class _AnyCostGuide(Guide):
     def propose(self, point: Point, aim: float) -> Proposal:
         gradient = point.gradient
         if not (dot(gradient, gradient) or gradient.any()):
-            return Proposal(Line(gradient, 0.0), 0.0)
+            return Proposal(SearchLine(gradient, 0.0), 0.0)
         direction = self.memory.direction(gradient, self.solve, True)
         if not self.memory:
             direction *= max(np.abs(point.x).max(), 1.0) / np.abs(direction).max()
             if 0 < 2 * abs(point.value) < -dot(gradient, direction):
                 direction *= max(2 * abs(point.value) / -dot(gradient, direction), 1e-6)
-        return Proposal(Line(direction, dot(gradient, direction), cubic=True), math.inf)
+        return Proposal(SearchLine(direction, dot(gradient, direction), cubic=True), math.inf)
 
     def reconsider(self, point: Point) -> bool:
         """Start afresh, in the units of x, for as long as that brings a real gain."""
@@ -71,4 +75,4 @@ class _AnyCostGuide(Guide):
 def quasi_newton(function: Function, x: Array, tol: float) -> Solver:
     first = function.whole(x)
     require_finite(first.value, first.gradient, "at x0")
-    return descend(_AnyCostGuide(function, first), first, tol, max(DEFAULT_TOL, function.epsilon))
+    return descend(_ScaledLBFGS(function, first), first, tol, max(DEFAULT_TOL, function.epsilon))

@@ -22,7 +22,7 @@ class Point(NamedTuple):
     gradient: Array
 
 
-class Line(NamedTuple):
+class SearchLine(NamedTuple):
     direction: Array
     slope: float  # of the cost at the start; below 0
     first_step: float = 1.0
@@ -41,7 +41,7 @@ class Trial(NamedTuple):
 
 
 def search(
-    evaluate: Callable[[Array], Point], start: Point, line: Line, noise: float
+    evaluate: Callable[[Array], Point], start: Point, line: SearchLine, noise: float
 ) -> Generator[None, None, tuple[Point, float] | None]:
     """Yields after each pass but the last. Returns a better point and its step, if it finds one.
 
@@ -96,7 +96,7 @@ def _on_parabola(start: Point, end: Point, share: float, descent: float) -> Poin
     return Point(start.x + share * (end.x - start.x), value, gradient)
 
 
-def _next_step(low: Trial, high: Trial | None, line: Line) -> float:
+def _next_step(low: Trial, high: Trial | None, line: SearchLine) -> float:
     if high is None:
         return 8 * low.step
     width = high.step - low.step

@@ -5,39 +5,39 @@ import math
 import numpy as np
 
 from gdfast._core import dot, kernels
-from gdfast._solvers.driver import SEPARABLE, Verdict
-from gdfast._solvers.precondition.gram import Diagonal, Full
-from gdfast._solvers.precondition.policy import LEAST_DAMPING, Curvature
-from gdfast._solvers.quasi_newton.line_search import Line, Point
-from gdfast._solvers.quasi_newton.loop import Guide, Proposal
+from gdfast._solvers.driver import SEPARABLE, Termination
+from gdfast._solvers.precondition.gram import Diagonal, Gram
+from gdfast._solvers.precondition.policy import LEAST_DAMPING, PreconditionerPolicy
+from gdfast._solvers.quasi_newton.line_search import Point, SearchLine
+from gdfast._solvers.quasi_newton.loop import DescentMethod, Proposal
 from gdfast._types import EPSILON, Array
 from gdfast.losses import Softmax
 
 
-class LinearGuide(Guide):
-    def __init__(self, curvature: Curvature) -> None:
-        self.curvature, self.cost, self.columns = curvature, curvature.cost, curvature.columns
-        cost, targets = self.cost, self.cost.source.targets
-        self.memory = kernels.Secants(cost.k * (cost.d + 1), cost.source.threads)
-        self.separation_level = cost.separation_level()
-        self.target_size = max(-targets.low, targets.high) if cost.loss.scores_like_y else 1.0
-        self.is_softmax = isinstance(cost.loss, Softmax)
+class SubsampledNewton(DescentMethod):
+    def __init__(self, curvature: PreconditionerPolicy) -> None:
+        self.curvature, self.problem, self.columns = curvature, curvature.problem, curvature.columns
+        problem, targets = self.problem, self.problem.source.targets
+        self.memory = kernels.LBFGSHistory(problem.k * (problem.d + 1), problem.source.threads)
+        self.separation_level = problem.separation_level()
+        self.target_size = max(-targets.low, targets.high) if problem.loss.scores_like_y else 1.0
+        self.is_softmax = isinstance(problem.loss, Softmax)
         self.noise = 0.0
 
     def evaluate(self, x: Array) -> Point:
         self.curvature.passes += 1
-        return Point(x, *self.cost.value_and_gradient(x))
+        return Point(x, *self.problem.value_and_gradient(x))
 
-    def lacks_minimum(self, point: Point) -> Verdict | None:
+    def lacks_minimum(self, point: Point) -> Termination | None:
         return SEPARABLE if point.value < self.separation_level else None
 
     def knows_curvature(self) -> bool:
         return self.curvature.overweight < math.inf
 
     def rounding(self, point: Point) -> tuple[float, float]:
-        cost, curvature = self.cost, self.curvature
+        problem, curvature = self.problem, self.curvature
         sizes = self.columns.size
-        if isinstance(curvature.model, Full) and not (
+        if isinstance(curvature.model, Gram) and not (
             curvature.is_constant or curvature.is_clipped
         ):
             sizes = curvature.model.column_sizes()
@@ -45,7 +45,7 @@ class LinearGuide(Guide):
         error = 2 * EPSILON * (score_size + self.target_size)
         level = curvature.model.level if curvature.model is not None else 0.0
         floor = (1.0 if curvature.is_constant else level) * error * error
-        slope = cost.loss.slope(cost.source.targets, point.value)
+        slope = problem.loss.slope(problem.source.targets, point.value)
         self.noise = 8 * EPSILON * abs(point.value) + error * slope + floor
         return self.noise, 4 * floor * (curvature.overweight if self.knows_curvature() else 1.0)
 
@@ -60,8 +60,8 @@ class LinearGuide(Guide):
 
     def propose(self, point: Point, aim: float) -> Proposal:
         curvature = self.curvature
-        if self.cost.loss.nonnegative and point.value <= aim:
-            return Proposal(Line(point.x, 0.0), point.value)
+        if self.problem.loss.nonnegative and point.value <= aim:
+            return Proposal(SearchLine(point.x, 0.0), point.value)
         if curvature.renewed(point.x, aim) and self.knows_curvature():
             self.memory.clear()
         proposal = self._proposal(point, aim)
@@ -86,13 +86,13 @@ class LinearGuide(Guide):
         return Proposal(line, proposal.bound * drift)
 
     def _proposal(self, point: Point, aim: float) -> Proposal:
-        cost, model = self.cost, self.curvature.model
+        problem, model = self.problem, self.curvature.model
         x, gradient, free, orthant = point.x, point.gradient, None, None
-        if cost.l1:
-            gradient, orthant = _least_subgradient(point, cost.l1)
+        if problem.l1:
+            gradient, orthant = _least_subgradient(point, problem.l1)
             free = (orthant != 0) & self.columns.free
-            free[:, -1] = cost.fit_intercept
-            if isinstance(model, Full):
+            free[:, -1] = problem.fit_intercept
+            if isinstance(model, Gram):
                 target = model.l1_minimum(x, point.gradient)
                 if (np.sign(target[:, :-1]) != np.sign(x[:, :-1])).any():
                     return self._change_of_support(point, target, gradient)
@@ -100,7 +100,7 @@ class LinearGuide(Guide):
         direction = self._direction(gradient, free)
         if orthant is not None:
             direction[(x == 0) & (direction * orthant < 0)] = 0.0
-        slope = dot(gradient, direction, cost.source.threads)
+        slope = dot(gradient, direction, problem.source.threads)
         if self.knows_curvature():
             decrement = dot(gradient, self._solve(gradient, free)) if self.memory else -slope
             # Twice the quadratic's excess, which is what an exponential tail has left.
@@ -108,20 +108,22 @@ class LinearGuide(Guide):
         else:  # the bound costs passes over the parameters, and is above the next step's gain
             bound = self._ridge_bound(gradient) if -slope <= 4 * aim else math.inf
         first_step = 1.0
-        if cost.loss.nonnegative and -slope > 4 * point.value > 0:
+        if problem.loss.nonnegative and -slope > 4 * point.value > 0:
             first_step = 2 * point.value / -slope
-        quadratic = self.curvature.is_constant and not cost.l1
-        return Proposal(Line(direction, slope, first_step, quadratic, cost.l1 > 0, orthant), bound)
+        quadratic = self.curvature.is_constant and not problem.l1
+        return Proposal(
+            SearchLine(direction, slope, first_step, quadratic, problem.l1 > 0, orthant), bound
+        )
 
     def _change_of_support(self, point: Point, target: Array, subgradient: Array) -> Proposal:
         direction = target - point.x
         penalty = (np.abs(target[:, :-1]) - np.abs(point.x[:, :-1])).sum()
-        slope = dot(point.gradient, direction) + self.cost.l1 * float(penalty)
+        slope = dot(point.gradient, direction) + self.problem.l1 * float(penalty)
         # The zeros are part of the answer, so a step that changes them is always taken.
         bound = self._ridge_bound(subgradient) if -slope < self.noise else math.inf
         if -slope < self.noise and self.knows_curvature():
             bound = abs(slope) * self.curvature.overweight
-        return Proposal(Line(direction, slope, kinked=True), bound)
+        return Proposal(SearchLine(direction, slope, kinked=True), bound)
 
     def _direction(self, gradient: Array, free: Array | None) -> Array:
         """Within the `free` parameters."""
@@ -147,20 +149,23 @@ class LinearGuide(Guide):
         solved = self.curvature.model.solve(gradient, free)
         if self.is_softmax:
             # Adding the same to every class changes no probability, and L2 is least at mean 0.
-            shared = solved[:, -1:] if self.cost.l1 else solved
+            shared = solved[:, -1:] if self.problem.l1 else solved
             shared -= shared.mean(axis=0)
         return solved
 
     def _ridge_bound(self, gradient: Array) -> float:
         """The cost curves by at least l2 in every direction of the centred coefficients."""
-        cost, model = self.cost, self.curvature.model
-        if not cost.l2 or model is None:
+        problem, model = self.problem, self.curvature.model
+        if not problem.l2 or model is None:
             return math.inf
-        intercepts = gradient[:, -1:] * cost.fit_intercept
+        intercepts = gradient[:, -1:] * problem.fit_intercept
         centred = gradient[:, :-1] - self.columns.mean[:-1] * intercepts
         if not self.columns.all_free:
             centred *= self.columns.free[:-1]
-        return dot(centred, centred) / cost.l2 + cost.k * dot(intercepts, intercepts) / model.level
+        return (
+            dot(centred, centred) / problem.l2
+            + problem.k * dot(intercepts, intercepts) / model.level
+        )
 
 
 def _least_subgradient(point: Point, l1: float) -> tuple[Array, Array]:

@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from gdfast._core import kernels
-from gdfast._solvers.driver import CONVERGED, Epoch, Solver, Verdict
-from gdfast._solvers.quasi_newton.line_search import Line, Point, search
+from gdfast._solvers.driver import CONVERGED, Epoch, Solver, Termination
+from gdfast._solvers.quasi_newton.line_search import Point, SearchLine, search
 from gdfast._types import Array
 
 DEFAULT_TOL = 1e-8
 # Without a bound on the excess, the cost must have stopped falling by this share of the goal.
 CAUTION = 1e-4
-STALLED = Verdict(
+STALLED = Termination(
     "stalled",
     "rounding errors stop the descent short of the minimum, because some columns are almost "
     "collinear. Drop or orthogonalise them, or set l2 above 0",
@@ -20,14 +20,14 @@ STALLED = Verdict(
 
 
 class Proposal(NamedTuple):
-    line: Line
+    line: SearchLine
     bound: float  # on the cost's excess over its minimum
 
 
-class Guide(ABC):
+class DescentMethod(ABC):
     """What the loop needs to know of a cost."""
 
-    memory: kernels.Secants
+    memory: kernels.LBFGSHistory
     stalled = STALLED
 
     @abstractmethod
@@ -42,7 +42,7 @@ class Guide(ABC):
         """(the noise in a value, the excess that rounding the parameters leaves)"""
 
     @abstractmethod
-    def lacks_minimum(self, point: Point) -> Verdict | None: ...
+    def lacks_minimum(self, point: Point) -> Termination | None: ...
 
     def knows_curvature(self) -> bool:
         """Its bounds are tight, so one that stays large means that the run has not converged."""
@@ -81,33 +81,33 @@ class Progress:
         return len(self.values) > window and self.values[-window] - value <= negligible
 
 
-def descend(guide: Guide, point: Point, tol: float, enough: float) -> Solver:
+def descend(method: DescentMethod, point: Point, tol: float, enough: float) -> Solver:
     """Aims at a relative excess of `tol`; where rounding prevents that, `enough` will do."""
     progress, blocked = Progress(), False
     while True:
-        if verdict := guide.lacks_minimum(point):
+        if termination := method.lacks_minimum(point):
             break
-        noise, floor = guide.rounding(point)
+        noise, floor = method.rounding(point)
         aim = tol * abs(point.value) + floor / 256
-        line, bound = guide.propose(point, aim)
+        line, bound = method.propose(point, aim)
         if bound <= aim:
-            verdict = CONVERGED
+            termination = CONVERGED
             break
-        exact, gain = guide.knows_curvature(), -line.slope / 2
+        exact, gain = method.knows_curvature(), -line.slope / 2
         negligible = noise if exact else max(noise, CAUTION * aim)
         goal = max(tol, enough) * abs(point.value) + floor
         patience = (2 if bound <= goal else 10) if exact else None
         if blocked or not gain > 0 or progress.has_ended(point.value, gain, negligible, patience):
-            if guide.propose(point, goal).bound <= goal:
-                verdict = CONVERGED
-            elif guide.reconsider(point):
+            if method.propose(point, goal).bound <= goal:
+                termination = CONVERGED
+            elif method.reconsider(point):
                 progress, blocked = Progress(), False
                 continue
             else:
-                verdict = CONVERGED if not exact and gain <= goal + noise else guide.stalled
+                termination = CONVERGED if not exact and gain <= goal + noise else method.stalled
             break
         yield Epoch(point.x, point.value)
-        trials = search(guide.evaluate, point, line, noise)
+        trials = search(method.evaluate, point, line, noise)
         try:
             while True:
                 next(trials)
@@ -115,14 +115,14 @@ def descend(guide: Guide, point: Point, tol: float, enough: float) -> Solver:
         except StopIteration as end:
             found = end.value
         if not (blocked := found is None):
-            guide.moved(point, *found)
+            method.moved(point, *found)
             point = found[0]
-    yield Epoch(point.x, point.value, verdict)
+    yield Epoch(point.x, point.value, termination)
 
 
 def without_stopping(solver: Solver) -> Solver:
     """For tol=None. Once the solver can get no further, each epoch leaves it where it is."""
     for epoch in solver:
-        yield epoch._replace(verdict=None)
+        yield epoch._replace(termination=None)
     while True:
-        yield epoch._replace(verdict=None)
+        yield epoch._replace(termination=None)

@@ -10,9 +10,9 @@ from gdfast._core import dot
 from gdfast._problem.function import Function, require_finite
 from gdfast._solvers.driver import Solver
 from gdfast._solvers.quasi_newton.general import quasi_newton
-from gdfast._solvers.sgd.loop import Referee, Supervisor
+from gdfast._solvers.sgd.loop import ConvergenceCheck, Monitor
 from gdfast._solvers.sgd.rates import POWER_STEPS, rate_for
-from gdfast._solvers.sgd.step_size import AutomaticPace, Guard, Pace
+from gdfast._solvers.sgd.step_size import AutomaticStepSize, Rollback, StepSize
 from gdfast._types import Array
 from gdfast.optimizers import PLAIN, Optimizer
 from gdfast.schedules import Schedule
@@ -53,31 +53,33 @@ class Steps:
         return rate_for(self.optimizer, plain_rate, PARAMETER_SIZE)
 
     def solve(self, schedule: Schedule | None, tol: float | None, max_epochs: int) -> Solver:
-        function, referee = self.function, None
-        pace = Pace(schedule) if schedule is not None else None
-        pace = pace or AutomaticPace(self.safe_rate, max_epochs, function.steps_per_epoch)
+        function, check = self.function, None
+        step_size = StepSize(schedule) if schedule is not None else None
+        step_size = step_size or AutomaticStepSize(
+            self.safe_rate, max_epochs, function.steps_per_epoch
+        )
         if tol is not None:
-            referee = Referee(partial(quasi_newton, function, tol=tol / 10), tol, 0.0)
+            check = ConvergenceCheck(partial(quasi_newton, function, tol=tol / 10), tol, 0.0)
             if function.by_rows:
-                referee.true_cost = lambda x: function.whole(x).value
+                check.true_cost = lambda x: function.whole(x).value
         is_monotone = self.optimizer is PLAIN and not function.by_rows
-        supervisor = Supervisor(max_epochs, referee, lambda: self.safe_rate, is_monotone)
+        monitor = Monitor(max_epochs, check, lambda: self.safe_rate, is_monotone)
         for number in count():
-            pace.begin(number)
-            loss, steps = self._epoch(pace.rates(self.state.steps, function.steps_per_epoch))
+            step_size.begin(number)
+            loss, steps = self._epoch(step_size.rates(self.state.steps, function.steps_per_epoch))
             if number == 0:
-                supervisor.baseline = self.baseline
-                guard = Guard(pace, function.start, self.first_value, self.baseline)
-                if referee is not None:
-                    referee.floor = max(1e-18, function.epsilon**2) * abs(self.first_value)
-            if guard.intervenes(params := self.x.astype(np.float64), loss):
-                params, loss, self.known = guard.params, guard.loss, None
+                monitor.baseline = self.baseline
+                rollback = Rollback(step_size, function.start, self.first_value, self.baseline)
+                if check is not None:
+                    check.floor = max(1e-18, function.epsilon**2) * abs(self.first_value)
+            if rollback.intervenes(params := self.x.astype(np.float64), loss):
+                params, loss, self.known = rollback.params, rollback.loss, None
                 self.x[:], self.state.moments[:] = params, 0.0
             # A NaN that follows a soaring cost is divergence; one out of the blue is a fault.
             if math.isnan(loss) and self.last_value <= 10 * self.baseline:
                 raise ValueError(f"fun returned NaN after {self.state.steps} steps")
-            pace.observe(loss)
-            yield supervisor.judge(params, loss, steps, function.start, pace)
+            step_size.observe(loss)
+            yield monitor.judge(params, loss, steps, function.start, step_size)
 
     def _epoch(self, rates: Array) -> tuple[float, Array | None]:
         function, x, loss, recorded = self.function, self.x, 0.0, []

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 
 from gdfast._data.blocks.base import LossCode
-from gdfast._data.sources.base import Stretch
+from gdfast._data.sources.base import Batches
 from gdfast._solvers.driver import Epoch, Solver
-from gdfast._solvers.sgd.loop import Supervisor
+from gdfast._solvers.sgd.loop import Monitor
 from gdfast._solvers.sgd.rates import Damping
-from gdfast._solvers.sgd.state import Walker
-from gdfast._solvers.sgd.step_size import Guard, Pace
-from gdfast._solvers.sgd.tuning import Tuning
+from gdfast._solvers.sgd.state import SGDState
+from gdfast._solvers.sgd.step_size import Rollback, StepSize
+from gdfast._solvers.sgd.tuning import Calibration
 from gdfast._types import Array
 
 WORK_PER_CALL = 2**26  # in entries: tens of milliseconds, so that Ctrl-C is heard
@@ -17,75 +17,82 @@ MOST_ROWS_PER_CALL = 2**16
 RECENCY = 6  # epoch e counts about as e^(RECENCY - 1) in the automatic average
 
 
-def rows_per_call(walker: Walker, row_length: float, sparse: bool, batch_size: int) -> int:
-    k, size = len(walker.weights), walker.weights.size
+def rows_per_call(state: SGDState, row_length: float, sparse: bool, batch_size: int) -> int:
+    k, size = len(state.weights), state.weights.size
     row = k * (row_length * (8 if sparse else 2) + 64)
-    if not (sparse and walker.can_skip_zeros()):
-        row += size * (12 if len(walker.moments) else 2) / batch_size
+    if not (sparse and state.can_skip_zeros()):
+        row += size * (12 if len(state.moments) else 2) / batch_size
     # A call converts every parameter, which must stay a small part of its work.
     rows = max(min(WORK_PER_CALL / row, MOST_ROWS_PER_CALL), (256 if sparse else 64) * size / row)
     return max(int(rows) // batch_size, 1) * batch_size
 
 
-def walk_epoch(
-    walker: Walker,
-    stretches: Iterable[Stretch],
+def step_through(
+    state: SGDState,
+    epoch_parts: Iterable[Batches],
     code: LossCode,
     batch_size: int,
     weight_scale: float,
-    pace: Pace,
+    step_size: StepSize,
     damping: Damping | None,
     watched: Array | None = None,
 ) -> float:
     """Returns the summed loss at the `watched` parameters, measured beside the steps."""
     total = 0.0
-    walker.forget_threshold()
-    for stretch in stretches:
-        rates = pace.rates(walker.steps, -(-stretch.size // batch_size))
-        if pace.automatic and (short := stretch.size % batch_size):
+    state.forget_threshold()
+    for batches in epoch_parts:
+        rates = step_size.rates(state.steps, -(-batches.size // batch_size))
+        if step_size.automatic and (short := batches.size % batch_size):
             rates = rates.copy()  # a short batch is noisier, and its rows would count for more
             rates[-1] *= short / batch_size
-        damped = None if damping is None else damping.applied(stretch.block, pace.factor)
-        total += walker.walk(stretch, code, batch_size, rates, weight_scale, damped, watched)
+        damped = None if damping is None else damping.applied(batches.block, step_size.factor)
+        total += state.walk(batches, code, batch_size, rates, weight_scale, damped, watched)
     return total
 
 
-def epochs(tuning: Tuning, walker: Walker, pace: Pace, supervisor: Supervisor) -> Solver:
+def epochs(
+    calibration: Calibration, state: SGDState, step_size: StepSize, monitor: Monitor
+) -> Solver:
     """Each epoch is reported after the next, which measures its cost on the way."""
-    cost, plan, source, batch_size = tuning.cost, tuning.plan, tuning.cost.source, tuning.batch_size
+    problem, sgd, source, batch_size = (
+        calibration.problem,
+        calibration.sgd,
+        calibration.problem.source,
+        calibration.batch_size,
+    )
     weight_scale = source.n / source.targets.weight
-    damping = tuning.damping() if pace.automatic else None
+    damping = calibration.damping() if step_size.automatic else None
     # An average would blur the zeros of L1.
-    averages_recent = plan.average is None and pace.automatic and not cost.l1
-    size = rows_per_call(walker, source.stored / source.n, source.sparse, batch_size)
-    theta, steps = walker.current(), None
-    for number in range(supervisor.max_epochs):
+    averages_recent = sgd.average is None and step_size.automatic and not problem.l1
+    size = rows_per_call(state, source.stored / source.n, source.sparse, batch_size)
+    theta, steps = state.current(), None
+    for number in range(monitor.max_epochs):
         # A plateau sets this epoch's rate by the last one's cost, and so cannot wait for it.
-        loss = None if pace.plateau is None else cost.value(theta)
+        loss = None if step_size.plateau is None else problem.value(theta)
         if loss is not None and number:
-            pace.observe(loss)
-        pace.begin(number)
+            step_size.observe(loss)
+        step_size.begin(number)
         if averages_recent:
-            walker.restart_average()
-        stretches, watched = (
-            source.stretches(batch_size, size, plan.rng),
+            state.restart_average()
+        epoch_parts, watched = (
+            source.epoch_parts(batch_size, size, sgd.rng),
             theta if loss is None else None,
         )
-        total = walk_epoch(
-            walker, stretches, cost.code, batch_size, weight_scale, pace, damping, watched
+        total = step_through(
+            state, epoch_parts, problem.code, batch_size, weight_scale, step_size, damping, watched
         )
-        loss = cost.from_total(total, theta) if loss is None else loss
+        loss = problem.from_total(total, theta) if loss is None else loss
         if number == 0:
-            supervisor.baseline = tuning.baseline(theta, loss)
-            guard = Guard(pace, theta, loss, supervisor.baseline)
+            monitor.baseline = calibration.baseline(theta, loss)
+            rollback = Rollback(step_size, theta, loss, monitor.baseline)
         else:
-            if guard.intervenes(theta, loss):
-                theta, loss = guard.params, guard.loss
-                walker.start_over(theta)
+            if rollback.intervenes(theta, loss):
+                theta, loss = rollback.params, rollback.loss
+                state.start_over(theta)
             yield Epoch(theta, loss, steps=steps)
         share = RECENCY / (number + RECENCY) if averages_recent else 1.0
-        theta = walker.reported() if share == 1 else theta + share * (walker.reported() - theta)
-        steps = walker.take_record()
-    if guard.intervenes(theta, loss := cost.value(theta)):
-        theta, loss = guard.params, guard.loss
+        theta = state.reported() if share == 1 else theta + share * (state.reported() - theta)
+        steps = state.take_record()
+    if rollback.intervenes(theta, loss := problem.value(theta)):
+        theta, loss = rollback.params, rollback.loss
     yield Epoch(theta, loss, steps=steps)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gdfast._data import sampling
 from gdfast._data.blocks.base import Block
-from gdfast._problem.problem import Cost
+from gdfast._problem.problem import Problem
 from gdfast._solvers.sgd.scaling import Scaling
 from gdfast._types import Array
 from gdfast.losses import Loss, Poisson, Squared
@@ -18,27 +18,27 @@ POWER_STEPS = 6
 SAMPLE_ROWS = 256
 
 
-def top_curvature(cost: Cost, scaling: Scaling, batch_size: float) -> float:
+def top_curvature(problem: Problem, scaling: Scaling, batch_size: float) -> float:
     """The largest eigenvalue of the scaled rows' second moments, from a sample."""
-    size = max(min(4 * batch_size, cost.source.n // 50), SAMPLE_ROWS)
-    block = sampling.draw_evenly(cost.source, int(min(size, 16 * SAMPLE_ROWS))).block
-    centre = np.append(np.zeros(cost.d) if scaling.centre is None else scaling.centre, 0.0)
+    size = max(min(4 * batch_size, problem.source.n // 50), SAMPLE_ROWS)
+    block = sampling.draw_evenly(problem.source, int(min(size, 16 * SAMPLE_ROWS))).block
+    centre = np.append(np.zeros(problem.d) if scaling.centre is None else scaling.centre, 0.0)
     root, code = np.sqrt(scaling.metric), Squared().code()
-    vector, top = 1 + np.cos(np.arange(cost.d + 1.0) ** 2), 0.0
+    vector, top = 1 + np.cos(np.arange(problem.d + 1.0) ** 2), 0.0
     for _ in range(POWER_STEPS):
         direction = root * vector / (math.sqrt((vector * vector).sum()) or 1.0)
         direction[-1] -= (centre * direction).sum()
-        product = block.hessian_product(code, direction[None], direction[None])[0]
-        vector = root * (product - centre * product[-1]) / cost.source.targets.weight
+        product = block.hessp(code, direction[None], direction[None])[0]
+        vector = root * (product - centre * product[-1]) / problem.source.targets.weight
         top = math.sqrt((vector * vector).sum())
     # A sample may miss outlying rows; no eigenvalue is below the mean, or above the sum.
-    return min(max(1.1 * top, scaling.mean_norm / (cost.d + 1)), scaling.mean_norm)
+    return min(max(1.1 * top, scaling.mean_norm / (problem.d + 1)), scaling.mean_norm)
 
 
-def safe_rate(cost: Cost, scaling: Scaling, curvature: float, batch_size: float) -> float:
+def safe_rate(problem: Problem, scaling: Scaling, curvature: float, batch_size: float) -> float:
     """For plain descent. A batch size of infinity is the full batch, which has no noise."""
-    top = top_curvature(cost, scaling, batch_size) if batch_size > 1 else 0.0
-    l2 = cost.l2 and cost.l2 * max(float(scaling.metric[:-1].max()), scaling.absent_metric)
+    top = top_curvature(problem, scaling, batch_size) if batch_size > 1 else 0.0
+    l2 = problem.l2 and problem.l2 * max(float(scaling.metric[:-1].max()), scaling.absent_metric)
     return 1 / (curvature * (top + HEADROOM * scaling.mean_norm / batch_size) + l2 or 1.0)
 
 

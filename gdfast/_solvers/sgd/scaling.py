@@ -22,10 +22,10 @@ class Scaling(NamedTuple):
         """Each scaled row's squared length."""
         metric = self.metric[None]
         if self.centre is None or not block.sparse:
-            return block.shifted(self.centre).scores(metric, squared=True)[:, 0]
+            return block.shifted(self.centre).matvec(metric, squared=True)[:, 0]
         pull = metric[0, :-1] * self.centre
         cross = np.append(-2 * pull, (pull * self.centre).sum())[None]
-        norms: Array = block.scores(metric, squared=True) + block.scores(cross)
+        norms: Array = block.matvec(metric, squared=True) + block.matvec(cross)
         return norms[:, 0]
 
 

@@ -13,7 +13,7 @@ MOST_EPOCHS = 10_000
 
 
 @dataclass(frozen=True)
-class Plan:
+class SGDSettings:
     batch_size: int | None  # None for the full batch
     schedule: Schedule | None  # None for the automatic rate
     optimizer: Optimizer

@@ -4,14 +4,14 @@ import numpy as np
 
 from gdfast._core import kernels
 from gdfast._data.blocks.base import Block, LossCode
-from gdfast._data.sources.base import Stretch
-from gdfast._problem.problem import moved
+from gdfast._data.sources.base import Batches
+from gdfast._problem.problem import recentred
 from gdfast._solvers.sgd.scaling import Scaling
 from gdfast._types import Array
 from gdfast.optimizers import Optimizer
 
 
-class Walker:
+class SGDState:
     """Its arrays are (k, d + 1), with the intercept that goes with centred rows."""
 
     def __init__(
@@ -33,7 +33,7 @@ class Walker:
         self.go_to(theta)
 
     def go_to(self, theta: Array) -> None:
-        self.weights = moved(theta, self.scaling.centre).copy()
+        self.weights = recentred(theta, self.scaling.centre).copy()
         self.forget_threshold()
 
     def start_over(self, theta: Array) -> None:
@@ -52,7 +52,7 @@ class Walker:
 
     def uncentred(self, weights: Array) -> Array:
         centre = self.scaling.centre
-        return weights.copy() if centre is None else moved(weights, centre, -1.0)
+        return weights.copy() if centre is None else recentred(weights, centre, -1.0)
 
     def current(self) -> Array:
         return self.uncentred(self.weights)
@@ -75,7 +75,7 @@ class Walker:
 
     def walk(
         self,
-        stretch: Stretch,
+        batches: Batches,
         code: LossCode,
         batch_size: int,
         rates: Array,
@@ -87,7 +87,7 @@ class Walker:
 
         Returns the loss at `watched`, summed over as many rows, as they are stored.
         """
-        block, order, start, size = stretch
+        block, order, start, size = batches
         # A lazy step costs several times more for each entry than a plain one for each column.
         is_thin = block.sparse and 4 * batch_size * block.stored < block.n * max(block.d, 64)
         lazily = is_thin and self.can_skip_zeros()

@@ -8,7 +8,7 @@ from gdfast.schedules import Constant, Schedule, repeated
 EPOCHS_AT_FULL_RATE, STEPS_AT_FULL_RATE = 10, 3000
 
 
-class Pace:
+class StepSize:
     """The caller's schedule. Only ReduceOnPlateau changes the factor."""
 
     automatic = False
@@ -39,7 +39,7 @@ class Pace:
             self.factor, self.waited = self.factor * self.plateau.factor, 0
 
 
-class AutomaticPace(Pace):
+class AutomaticStepSize(StepSize):
     """Starts at a safe rate, decays as one over the root of time, and fades to 0 by the end.
 
     It does not answer to the cost: on raw data a noisy cost looks like a plateau long before the
@@ -58,17 +58,17 @@ class AutomaticPace(Pace):
         self.factor = self.ceiling * fade / math.sqrt(1 + epoch / self.epochs_at_full_rate)
 
 
-class Guard:
+class Rollback:
     """Takes an automatic run back to its best parameters, should its cost ever soar."""
 
-    def __init__(self, pace: Pace, params: Array, loss: float, baseline: float) -> None:
-        self.pace, self.params, self.loss, self.baseline = pace, params, loss, baseline
+    def __init__(self, step_size: StepSize, params: Array, loss: float, baseline: float) -> None:
+        self.step_size, self.params, self.loss, self.baseline = step_size, params, loss, baseline
 
     def intervenes(self, params: Array, loss: float) -> bool:
         """If so, the rate has been cut, and the run must go on from `self.params`."""
         if loss <= self.loss:
             self.params, self.loss = params, loss
-        if loss <= self.loss + self.baseline or not isinstance(self.pace, AutomaticPace):
+        if loss <= self.loss + self.baseline or not isinstance(self.step_size, AutomaticStepSize):
             return False
-        self.pace.ceiling /= 4
+        self.step_size.ceiling /= 4
         return True

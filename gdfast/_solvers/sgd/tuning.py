@@ -3,83 +3,83 @@
 import math
 from functools import cached_property
 
-from gdfast._problem.problem import Cost
-from gdfast._solvers.auto import has_kink
+from gdfast._problem.problem import Problem
+from gdfast._solvers.auto import is_nonsmooth
 from gdfast._solvers.sgd import rates, scaling
-from gdfast._solvers.sgd.settings import Plan
+from gdfast._solvers.sgd.settings import SGDSettings
 from gdfast._types import EPSILON, Array
 
 
-class Tuning:
+class Calibration:
     """`cost` is for rows less `origin`."""
 
-    def __init__(self, cost: Cost, plan: Plan) -> None:
-        self.caller_cost, self.plan, self.origin = cost, plan, None
-        self.batch_size = min(plan.batch_size or cost.source.n, cost.source.n)
-        self.steps_per_epoch = -(-cost.source.n // self.batch_size)
-        if plan.scale and cost.fit_intercept:
-            self.origin = cost.source.moments().origin()
-        self.cost = cost.shifted(self.origin)
+    def __init__(self, problem: Problem, sgd: SGDSettings) -> None:
+        self.raw_problem, self.sgd, self.origin = problem, sgd, None
+        self.batch_size = min(sgd.batch_size or problem.source.n, problem.source.n)
+        self.steps_per_epoch = -(-problem.source.n // self.batch_size)
+        if sgd.scale and problem.fit_intercept:
+            self.origin = problem.source.moments().origin()
+        self.problem = problem.shifted(self.origin)
 
     @cached_property
     def constant_loss(self) -> float:
-        return self.cost.value(self.cost.constant())
+        return self.problem.value(self.problem.constant())
 
     @cached_property
     def curvature(self) -> float:
-        cost = self.cost
-        typical = self.constant_loss if cost.loss.targets == "real" else 0.0
-        return cost.loss.curvature(cost.source.targets, typical)
+        problem = self.problem
+        typical = self.constant_loss if problem.loss.targets == "real" else 0.0
+        return problem.loss.curvature(problem.source.targets, typical)
 
     @cached_property
     def scaling(self) -> scaling.Scaling:
-        cost, moments = self.cost, self.caller_cost.source.moments()
-        if not self.plan.scale:
-            return scaling.unscaled(cost.d, cost.fit_intercept, moments)
-        penalty = cost.l2 and cost.l2 / self.curvature
-        return scaling.standardised(moments, self.origin, cost.fit_intercept, penalty)
+        problem, moments = self.problem, self.raw_problem.source.moments()
+        if not self.sgd.scale:
+            return scaling.unscaled(problem.d, problem.fit_intercept, moments)
+        penalty = problem.l2 and problem.l2 / self.curvature
+        return scaling.standardised(moments, self.origin, problem.fit_intercept, penalty)
 
     @cached_property
     def plain_rate(self) -> float:
         size = self.batch_size if self.steps_per_epoch > 1 else math.inf
-        return rates.safe_rate(self.cost, self.scaling, self.curvature, size)
+        return rates.safe_rate(self.problem, self.scaling, self.curvature, size)
 
     def automatic_rate(self) -> float:
         size = 1.0
-        if self.plan.optimizer.relative_rate is not None:
-            if self.cost.loss.scores_like_y:
+        if self.sgd.optimizer.relative_rate is not None:
+            if self.problem.loss.scores_like_y:
                 size = math.sqrt(2 * self.constant_loss / self.curvature)
             size /= math.sqrt(self.scaling.mean_norm or 1.0)
-        return rates.rate_for(self.plan.optimizer, self.plain_rate, size)
+        return rates.rate_for(self.sgd.optimizer, self.plain_rate, size)
 
     def damping(self) -> rates.Damping:
-        source = self.cost.source
+        source = self.problem.source
         reach = self.plain_rate * source.n / source.targets.weight / self.batch_size
-        return rates.Damping(self.cost.loss, self.scaling, self.curvature, reach)
+        return rates.Damping(self.problem.loss, self.scaling, self.curvature, reach)
 
     def safe_rate(self) -> float:
         """For a caller to give as a constant: it needs no damping."""
         damping = self.damping()
         stiffest = max(
-            self.cost.source.total(lambda block: [float(damping.stiffness(block).max())])
+            self.problem.source.total(lambda block: [float(damping.stiffness(block).max())])
         )
         return self.automatic_rate() / max(stiffest * damping.full_reach, 1.0)
 
     def floor(self) -> float:
         """An excess that counts as none, where the minimum is 0 and no share of it will do."""
-        targets = self.cost.source.targets
-        if not self.cost.loss.scores_like_y:
+        targets = self.problem.source.targets
+        if not self.problem.loss.scores_like_y:
             return 1e-18
         error = 1e-9 * (targets.high - targets.low) + 64 * EPSILON * max(-targets.low, targets.high)
-        return error if has_kink(self.cost) else error * error
+        return error if is_nonsmooth(self.problem) else error * error
 
     def baseline(self, start: Array, loss: float) -> float:
         """The size of a cost that has not been descended, given the cost at the start."""
-        cost = self.cost
+        problem = self.problem
         if not math.isfinite(loss):
-            self.caller_cost.refuse_non_finite()
-        if not cost.loss.nonnegative:  # such a cost can be 0 by chance
+            self.raw_problem.refuse_non_finite()
+        if not problem.loss.nonnegative:  # such a cost can be 0 by chance
             return abs(loss) + self.curvature
-        if start.any() and self.plan.schedule is not None:  # a good init sets no standard
-            loss = max(loss, cost.value(cost.zeros()))
+        if start.any() and self.sgd.schedule is not None:  # a good init sets no standard
+            loss = max(loss, problem.value(problem.zeros()))
         return loss + self.floor()

@@ -11,52 +11,54 @@ import numpy as np
 
 from gdfast._core import dot, kernels
 from gdfast._data.moments import Moments
-from gdfast._problem.problem import Cost
+from gdfast._problem.problem import Problem
 from gdfast._problem.subset import is_mostly_empty, used_columns
-from gdfast._solvers.sgd.settings import Plan
+from gdfast._solvers.sgd.settings import SGDSettings
 from gdfast._solvers.sgd.stream import Stream, advanced
 from gdfast._types import Array
 
 
-def learn(stream: Stream, cost: Cost, plan: Plan) -> Callable[[], Stream]:
+def learn(stream: Stream, problem: Problem, sgd: SGDSettings) -> Callable[[], Stream]:
     """Do all that can fail. Calling the answer gives the new stream, and uses up the old one."""
-    if not _is_wide(stream, cost, plan):
-        passage = advanced(_caught_up(stream), cost, plan)
+    if not _is_wide(stream, problem, sgd):
+        passage = advanced(_caught_up(stream), problem, sgd)
         return lambda: passage.stream
     whole = _with_backlog(stream)
     assert whole.common is not None
-    subset = used_columns(cost, whole.common)
+    subset = used_columns(problem, whole.common)
     columns = subset.places
     before = _part(whole, columns)
     absent_norms = max(whole.rare_norms - _rare_norms(before)[0], 0.0)
     top = 1.0
-    if cost.l2 and whole.metric is not None:
+    if problem.l2 and whole.metric is not None:
         top = kernels.top_elsewhere(whole.metric, columns)
     with subset.naming_columns():
-        part, pace, share, averaged = advanced(before, subset.cost, plan, absent_norms, top)
+        part, step_size, share, averaged = advanced(before, subset.problem, sgd, absent_norms, top)
     rates = np.empty(0)
-    if pace is not None and (cost.l1 or cost.l2):  # only penalties move an absent column
-        rates = pace.rates(whole.steps, cost.source.n)
+    if step_size is not None and (problem.l1 or problem.l2):  # only penalties move an absent column
+        rates = step_size.rates(whole.steps, problem.source.n)
     new = _widened(part, whole, columns, absent_norms)
 
     def commit() -> Stream:
         # In this order, and with one call for the arrays, Ctrl-C can only skip the chunk.
         vars(stream).update(vars(new))
-        stream.loss += kernels.rejoin(new, part, columns, rates, cost.l2, cost.l1, share, averaged)
+        stream.loss += kernels.rejoin(
+            new, part, columns, rates, problem.l2, problem.l1, share, averaged
+        )
         return stream
 
     return commit
 
 
-def _is_wide(stream: Stream, cost: Cost, plan: Plan) -> bool:
+def _is_wide(stream: Stream, problem: Problem, sgd: SGDSettings) -> bool:
     """The settings must be those whose effect on an absent column is known in advance."""
     return (
-        is_mostly_empty(cost)
+        is_mostly_empty(problem)
         and stream.moments is not None
-        and (stream.metric is not None) == plan.scale
-        and plan.batch_size == 1
-        and not (plan.optimizer.n_moments or (cost.l1 and plan.average))
-        and (plan.schedule is None or plan.schedule.plateau() is None)
+        and (stream.metric is not None) == sgd.scale
+        and sgd.batch_size == 1
+        and not (sgd.optimizer.n_moments or (problem.l1 and sgd.average))
+        and (sgd.schedule is None or sgd.schedule.plateau() is None)
     )
 
 

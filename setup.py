@@ -1,6 +1,7 @@
 """Compiles the kernels, once for each instruction set of the target machine."""
 
 import os
+import re
 import sysconfig
 from pathlib import Path
 
@@ -30,6 +31,31 @@ DIRECTIVES = {
 }
 
 
+def write_loss_dispatch(folder: Path) -> None:
+    """Give each `<name>_terms` function of the losses a kind, and a branch that calls it.
+
+    A literal kind is what lets the compiler specialise and vectorise the loop of each loss.
+    """
+    source = Path("src/model/losses.pxi").read_text()
+    names = re.findall(r"Terms (\w+)_terms\(Loss \w+, double z, double y\)", source)
+    kinds = {name: name.upper() for name in [*names, "softmax"]}
+    lines = [f"cdef enum:\n    {', '.join(kinds.values())}", f"LOSS_NAMES = {list(kinds)}"]
+    for signature, call in {
+        "Terms row_terms(int kind, Loss loss, double z, double y)": "{name}_terms(loss, z, y)",
+        "double dispatch_loss(int kind, Loss loss, Tile* tile, Wanted wanted)": (
+            "separable_loss({kind}, loss, tile, wanted)"
+        ),
+    }.items():
+        lines.append(f"cdef inline {signature} noexcept nogil:")
+        for name in names:
+            condition = "" if name == names[-1] else f"if kind == {kinds[name]}: "
+            lines.append(f"    {condition}return {call.format(name=name, kind=kinds[name])}")
+    path, text = folder / "loss_dispatch.pxi", "\n".join(lines) + "\n"
+    if not path.exists() or path.read_text() != text:  # a fresh date would rebuild everything
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
 class BuildKernels(build_ext):
     def build_extensions(self) -> None:
         self.parallel = os.cpu_count()
@@ -57,8 +83,11 @@ extensions = [
     )
     for name in ["cpu", *kernels]
 ]
+write_loss_dispatch(Path("build/c"))
 setup(
-    ext_modules=cythonize(extensions, build_dir="build/c", compiler_directives=DIRECTIVES),
+    ext_modules=cythonize(
+        extensions, build_dir="build/c", include_path=["build/c"], compiler_directives=DIRECTIVES
+    ),
     cmdclass={"build_ext": BuildKernels},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -7,14 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gdfast import _checks
-from gdfast._core import kernels
 from gdfast._data.blocks.base import LossCode
 from gdfast._data.targets import TargetKind, Targets
 from gdfast._types import Array
 
 __all__ = ["Huber", "Quantile"]
-
-LossKind = kernels.LossKind
 
 
 @dataclass(frozen=True)
@@ -22,7 +19,7 @@ class Loss:
     """What the solvers know of a loss. Its value and derivatives are in the kernels."""
 
     name: ClassVar[str]
-    kind: ClassVar[int]
+    kind: ClassVar[str]
     targets: ClassVar[TargetKind]
     nonnegative: ClassVar[bool] = True
     reaches_zero: ClassVar[bool] = True  # at a finite score
@@ -37,7 +34,7 @@ class Loss:
         return self.targets in ("real", "reals")
 
     def code(self) -> LossCode:
-        return self.kind, 0.0, 0.0, 0.0, 0.0
+        return LossCode(self.kind)
 
     def outputs(self, targets: Targets) -> int:
         return len(targets.sums)
@@ -60,7 +57,7 @@ class Loss:
 
 
 class Squared(Loss):
-    name, kind, targets = "squared", int(LossKind.SQUARED), "reals"
+    name, kind, targets = "squared", "squared", "reals"
 
 
 def _floored_log(shares: Array, targets: Targets) -> Array:
@@ -69,7 +66,7 @@ def _floored_log(shares: Array, targets: Targets) -> Array:
 
 
 class Logistic(Loss):
-    name, kind = "logistic", int(LossKind.LOGISTIC)
+    name, kind = "logistic", "logistic"
     targets: ClassVar[TargetKind] = "binary"
     reaches_zero = False
 
@@ -87,7 +84,7 @@ class Logistic(Loss):
 
 
 class Softmax(Logistic):
-    name, kind, targets = "softmax", int(LossKind.SOFTMAX), "classes"
+    name, kind, targets = "softmax", "softmax", "classes"
 
     def outputs(self, targets: Targets) -> int:
         return max(len(targets.sums), 2)
@@ -105,7 +102,7 @@ class Softmax(Logistic):
 
 
 class Poisson(Loss):
-    name, kind, targets = "poisson", int(LossKind.POISSON), "counts"
+    name, kind, targets = "poisson", "poisson", "counts"
     nonnegative = reaches_zero = False
 
     def constant(self, targets: Targets) -> Array:
@@ -129,7 +126,7 @@ class Clipped(Loss):
         raise NotImplementedError
 
     def code(self) -> LossCode:
-        return self.kind, *self.shape(), 0.0
+        return LossCode(self.kind, *self.shape())
 
     def curvature(self, targets: Targets, typical_loss: float) -> float:
         low, high, width = self.shape()
@@ -142,7 +139,7 @@ class Clipped(Loss):
 
 
 class Hinge(Clipped):
-    name, kind, targets = "hinge", int(LossKind.CLIPPED_MARGIN), "binary"
+    name, kind, targets = "hinge", "margin", "binary"
 
     def shape(self) -> tuple[float, float, float]:
         return 0.0, 1.0, 0.0
@@ -165,7 +162,7 @@ class SquaredHinge(Hinge):
 class Huber(Clipped):
     """r^2 / 2 for a residual r within `delta` (in the units of y), and linear beyond."""
 
-    name, kind, targets = "huber", int(LossKind.CLIPPED_RESIDUAL), "real"
+    name, kind, targets = "huber", "residual", "real"
     delta: float = 1.0
 
     def __post_init__(self) -> None:
@@ -179,7 +176,7 @@ class Huber(Clipped):
 class Quantile(Clipped):
     """max(q r, (q - 1) r) for r = y - z: its minimum predicts the quantile `q` of y."""
 
-    name, kind, targets = "quantile", int(LossKind.CLIPPED_RESIDUAL), "real"
+    name, kind, targets = "quantile", "residual", "real"
     q: float = 0.5
 
     def __post_init__(self) -> None:

@@ -1,7 +1,7 @@
 """Update rules for `fit`, `minimize` and direct use on a caller's arrays."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gdfast._types import Array
 __all__ = ["AdaGrad", "Adam", "Momentum", "Optimizer", "RMSProp", "State"]
 
 RuleKind = kernels.RuleKind
-RuleCode: TypeAlias = tuple[int, float, float, float, float]
+UpdateRule = kernels.UpdateRule
 PARAMETERS_PER_THREAD = 2**15
 
 
@@ -43,8 +43,8 @@ class Optimizer:
     # For rules that divide by the gradient's size: a fair step, as a share of a parameter's own.
     relative_rate: ClassVar[float | None] = None
 
-    def code(self) -> RuleCode:
-        return RuleKind.PLAIN, 0.0, 0.0, 0.0, 0.0
+    def kernel(self) -> UpdateRule:
+        return UpdateRule(RuleKind.PLAIN)
 
     def init(self, params: Array) -> State:
         require_writable("params", params)
@@ -66,7 +66,7 @@ class Optimizer:
         flat = (params if in_place else params.astype(moments.dtype, order="C")).ravel()
         threads = thread_count(None) if flat.size >= 2 * PARAMETERS_PER_THREAD else 1
         gradient = gradient.astype(moments.dtype, copy=False).ravel()
-        kernels.update(self.code(), flat, gradient, moments, rate, state.steps + 1, threads)
+        kernels.update(self.kernel(), flat, gradient, moments, rate, state.steps + 1, threads)
         state.steps += 1
         if not in_place:
             params[...] = flat.reshape(params.shape)
@@ -84,8 +84,9 @@ class Momentum(Optimizer):
         _checks.real("momentum", self.momentum, 0, 1)
         _checks.flag("nesterov", self.nesterov)
 
-    def code(self) -> RuleCode:
-        return RuleKind.NESTEROV if self.nesterov else RuleKind.MOMENTUM, self.momentum, 0, 0, 0
+    def kernel(self) -> UpdateRule:
+        kind = RuleKind.NESTEROV if self.nesterov else RuleKind.MOMENTUM
+        return UpdateRule(kind, first_decay=self.momentum)
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,8 @@ class AdaGrad(Optimizer):
     def __post_init__(self) -> None:
         _check_eps(self.eps)
 
-    def code(self) -> RuleCode:
-        return RuleKind.ADAGRAD, 0.0, 0.0, self.eps, 0.0
+    def kernel(self) -> UpdateRule:
+        return UpdateRule(RuleKind.ADAGRAD, epsilon=self.eps)
 
 
 @dataclass(frozen=True)
@@ -114,8 +115,8 @@ class RMSProp(Optimizer):
         _checks.real("decay", self.decay, 0, 1)
         _check_eps(self.eps)
 
-    def code(self) -> RuleCode:
-        return RuleKind.RMSPROP, 0.0, self.decay, self.eps, 0.0
+    def kernel(self) -> UpdateRule:
+        return UpdateRule(RuleKind.RMSPROP, second_decay=self.decay, epsilon=self.eps)
 
 
 @dataclass(frozen=True)
@@ -134,8 +135,14 @@ class Adam(Optimizer):
         _checks.real("weight_decay", self.weight_decay)
         _check_eps(self.eps)
 
-    def code(self) -> RuleCode:
-        return RuleKind.ADAM, self.beta1, self.beta2, self.eps, self.weight_decay
+    def kernel(self) -> UpdateRule:
+        return UpdateRule(
+            RuleKind.ADAM,
+            first_decay=self.beta1,
+            second_decay=self.beta2,
+            epsilon=self.eps,
+            weight_decay=self.weight_decay,
+        )
 
 
 def _check_eps(eps: float) -> None:

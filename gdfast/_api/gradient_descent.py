@@ -7,8 +7,9 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._api.fit import make_result
+from gdfast._core import kernels
 from gdfast._data.blocks.base import Block, as_block
-from gdfast._data.sources.base import Batches, MemorySource
+from gdfast._data.sources.base import MemorySource
 from gdfast._data.threads import thread_count
 from gdfast._data.validation import as_float64
 from gdfast._errors import DivergenceError
@@ -18,7 +19,6 @@ from gdfast._solvers.driver import descending
 from gdfast._solvers.sgd import rates, scaling
 from gdfast._solvers.sgd.loop import divergence, has_diverged
 from gdfast._solvers.sgd.minibatch import WORK_PER_CALL
-from gdfast._solvers.sgd.state import SGDState
 from gdfast._types import Array, Matrix
 from gdfast.losses import Squared
 from gdfast.optimizers import PLAIN
@@ -44,7 +44,7 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
     if given.shape not in ((problem.d,), (problem.d, 1), (1, problem.d)):
         raise ValueError(f"x has {problem.d} columns, but theta has shape {given.shape}")
     start[0, :-1] = given.ravel()
-    state, losses = SGDState(start, scaling.unscaled(problem.d, False), PLAIN, 0.0, 0.0), []
+    state, losses = scaling.new_state(start, scaling.unscaled(problem.d, False), PLAIN, problem), []
     baseline = max(problem.value(start), problem.value(problem.zeros()))
     if not baseline < np.inf:
         problem.refuse_non_finite()
@@ -55,13 +55,13 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
     while state.steps < n_iter:
         steps = min(n_iter - state.steps, most_steps)
         if rows.stored < ENTRIES_WORTH_THREADS:
-            state.walk(
-                Batches(rows, None, 0, rows.n), problem.code, rows.n, repeated(rate, steps), 1.0
+            kernels.take_steps(
+                state, rows.rows, problem.code.kernel(), repeated(rate, steps), batch_size=rows.n
             )
         else:
             for _ in range(steps):
-                state.step_along(walked.value_and_gradient(state.weights)[1], rate)
-        losses.append(loss := problem.value(state.weights))
+                state.step_along(walked.value_and_gradient(state.current())[1], rate)
+        losses.append(loss := problem.value(state.current()))
         if has_diverged(loss, baseline, state.steps == n_iter, is_monotone=True):
             frame = scaling.unscaled(problem.d, False, problem.source.moments())
             safe_rate = 1 / rates.top_curvature(problem, frame, block.n)
@@ -69,9 +69,9 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
             outcome = Outcome(
                 loss, False, termination.reason, state.steps, History(np.array(losses))
             )
-            result = make_result(problem, state.weights, outcome)
+            result = make_result(problem, state.current(), outcome)
             raise DivergenceError(termination.advice, result, termination.safe_rate)
-    return state.weights[0, :-1].reshape(given.shape).copy()
+    return state.current()[0, :-1].reshape(given.shape).copy()
 
 
 def _stand_in(problem: Problem, n_iter: int) -> Problem:

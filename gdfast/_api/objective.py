@@ -60,7 +60,7 @@ class Objective:
         inner = self._inward(theta)
         value, gradient = self._evaluate(inner, rows)
         if self._cost.l1:
-            gradient[:, :-1] += self._cost.l1 * np.sign(inner[:, :-1])
+            kernels.add_l1_subgradient(inner, gradient, self._cost.l1)
         if out is None:
             return value, self._outward(gradient, theta)
         out[...] = self._outward(gradient, theta)
@@ -71,11 +71,10 @@ class Objective:
         rate = _checks.real("learning_rate", learning_rate)
         require_writable("theta", theta)
         inner = self._inward(self._checked("theta", theta))
-        value, stepped = self._evaluate(inner, rows)
-        stepped *= -rate
-        stepped += inner
+        value, gradient = self._evaluate(inner, rows)
+        stepped = kernels.add_multiple(inner, -rate, gradient)
         if self._cost.l1:
-            stepped[:, :-1] -= stepped[:, :-1].clip(-rate * self._cost.l1, rate * self._cost.l1)
+            kernels.soft_threshold_coefficients(stepped, rate * self._cost.l1)
         theta[...] = self._outward(stepped, theta)
         return value
 
@@ -93,7 +92,7 @@ class Objective:
         block, problem, gradient = self._block, self._cost, np.empty(self._shape)
         order = None if rows is None else self._as_rows(rows)
         total, weight = kernels.sum_loss(
-            block.rows, problem.code, theta, gradient, order, block.threads
+            block.rows, problem.code.kernel(), theta, gradient, order, block.threads
         )
         share = 1 / weight if weight else 0.0
         value = total * share + kernels.penalise(theta, gradient, share, problem.ridge, problem.l1)

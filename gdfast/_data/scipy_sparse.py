@@ -64,7 +64,7 @@ def _checked(X: Any, shape: tuple[int, int], threads: int) -> Any:
     checked = from_parts(
         np.ascontiguousarray(as_floats("X", X.data[:stored])), columns, starts, shape
     )
-    outside, unordered = kernels.inspect_indices(kernels.Rows(parts(checked)), threads)
+    outside, unordered = kernels.inspect_indices(kernels.csr_rows(*parts(checked)), threads)
     if outside:
         entry = int(np.argmax((columns < 0) | (columns >= shape[1])))
         raise ValueError(

@@ -101,7 +101,7 @@ class AutoSolver:
     def _smoothed(self, theta: Array, tol: float) -> Solver:
         """Descend on ever narrower smoothings of a loss with straight parts."""
         problem = self.problem
-        kind, low, high, final, _ = problem.code
+        _, low, high, final, _ = problem.code
         value = problem.value(theta)
         if not math.isfinite(value):
             self.raw_problem.refuse_non_finite()
@@ -114,7 +114,7 @@ class AutoSolver:
                 return
         width = 1 / problem.loss.curvature(problem.source.targets, value)
         while width > 2 * final:
-            smooth = problem.replace(code=(kind, low, high, width, 0.0))
+            smooth = problem.replace(code=problem.code._replace(width=width))
             # Tight enough to trust the gap below, which holds at the smooth minimum.
             for epoch in self._descend(smooth, theta, 0.01 * max(enough, KINKED_TOL**2), warm_up):
                 if epoch.params is not theta:
@@ -122,7 +122,7 @@ class AutoSolver:
                 if epoch.termination is None:
                     yield Epoch(theta, value)
             # The smooth cost is convex in the width, so its tangent there bounds the minimum.
-            wider = problem.value(theta, (kind, low, high, 2 * width, 0.0))
+            wider = problem.value(theta, problem.code._replace(width=2 * width))
             gap = value - epoch.loss - (1 - final / width) * (epoch.loss - wider)
             floor = 16 * EPSILON * (high - low) * _score_size(problem, self.columns, theta)
             goal = (enough if final == 0 else 0.0) * value + floor

@@ -62,7 +62,7 @@ class Dual:
 
     def _visit(self, rows: Array) -> Array:
         state = self.theta[0], self.slopes, self.norms, self.reach, self.intercept_reach
-        return rows[: kernels.ascend(self.block.rows, self.problem.code, rows, *state)]
+        return rows[: kernels.ascend(self.block.rows, self.problem.code.kernel(), rows, *state)]
 
     def _pulls(self) -> Array:
         return self.slopes if self.block.weights is None else self.slopes * self.block.weights

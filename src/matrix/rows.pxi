@@ -29,49 +29,68 @@ cdef inline Py_ssize_t row_length(const Table* table) noexcept nogil:
 
 
 cdef class Rows:
-    """Borrows X (an array of any strides, or checked CSR parts), y, weights and an origin."""
+    """A borrowed X with its targets and weights. `dense_rows` and `csr_rows` make one."""
 
     cdef Table table
     cdef list borrowed
 
-    def __cinit__(self, X, y=None, const double[::1] weights=None, const double[::1] origin=None):
-        self.borrowed = [weights, origin]
-        if isinstance(X, tuple):
-            self.borrow_sparse(X[0], X[1], X[2], X[3])
-        else:
-            self.table.single = X.itemsize == sizeof(float)
-            if self.table.single:
-                borrow_dense[float](self, X)
-            else:
-                borrow_dense[double](self, X)
-        if y is not None:
-            self.table.single_y = y.itemsize == sizeof(float)
-            if self.table.single_y:
-                borrow_targets[float](self, y)
-            else:
-                borrow_targets[double](self, y)
-        if weights is not None:
-            require(weights.shape[0] == self.table.n, "need one weight per row")
-            self.table.weights = &weights[0]
-        if origin is not None:
-            require(origin.shape[0] == self.table.d, "need one origin per column")
-            require(not self.table.sparse, "sparse rows take no origin")
-            self.table.origin = &origin[0]
+    def __cinit__(self):
+        self.borrowed = []
 
-    cdef int borrow_sparse(self, values, columns, const long long[::1] starts, d) except -1:
-        cdef const unsigned char[::1] value_bytes = values.view("u1")
-        cdef const unsigned char[::1] column_bytes = columns.view("u1")
-        require(values.dtype.char in "fd" and columns.itemsize in (4, 8), "bad CSR types")
-        self.borrowed += [value_bytes, column_bytes, starts]
-        self.table.sparse = True
-        self.table.n, self.table.d = starts.shape[0] - 1, d
-        self.table.stored = starts[self.table.n]
-        self.table.single = values.itemsize == sizeof(float)
-        self.table.long_indices = columns.itemsize == sizeof(long long)
-        self.table.values = <const char*>&value_bytes[0]
-        self.table.columns = <const char*>&column_bytes[0]
-        self.table.starts = &starts[0]
-        return 0
+
+def dense_rows(
+    X not None, y=None, const double[::1] weights=None, const double[::1] origin=None
+):
+    """X is a float32 or float64 array of any strides."""
+    cdef Rows rows = Rows()
+    rows.table.single = X.itemsize == sizeof(float)
+    if rows.table.single:
+        borrow_dense[float](rows, X)
+    else:
+        borrow_dense[double](rows, X)
+    if origin is not None:
+        require(origin.shape[0] == rows.table.d, "need one origin per column")
+        rows.borrowed.append(origin)
+        rows.table.origin = &origin[0]
+    borrow_response(rows, y, weights)
+    return rows
+
+
+def csr_rows(
+    values not None, columns not None, const long long[::1] starts not None, Py_ssize_t d, y=None,
+    const double[::1] weights=None,
+):
+    """The parts of a CSR matrix whose row bounds have been checked."""
+    cdef Rows rows = Rows()
+    cdef const unsigned char[::1] value_bytes = values.view("u1")
+    cdef const unsigned char[::1] column_bytes = columns.view("u1")
+    require(values.dtype.char in "fd" and columns.itemsize in (4, 8), "bad CSR types")
+    rows.borrowed += [value_bytes, column_bytes, starts]
+    rows.table.sparse = True
+    rows.table.n = starts.shape[0] - 1
+    rows.table.d = d
+    rows.table.stored = starts[rows.table.n]
+    rows.table.single = values.itemsize == sizeof(float)
+    rows.table.long_indices = columns.itemsize == sizeof(long long)
+    rows.table.values = <const char*>&value_bytes[0]
+    rows.table.columns = <const char*>&column_bytes[0]
+    rows.table.starts = &starts[0]
+    borrow_response(rows, y, weights)
+    return rows
+
+
+cdef int borrow_response(Rows rows, y, const double[::1] weights) except -1:
+    if y is not None:
+        rows.table.single_y = y.itemsize == sizeof(float)
+        if rows.table.single_y:
+            borrow_targets[float](rows, y)
+        else:
+            borrow_targets[double](rows, y)
+    if weights is not None:
+        require(weights.shape[0] == rows.table.n, "need one weight per row")
+        rows.borrowed.append(weights)
+        rows.table.weights = &weights[0]
+    return 0
 
 
 cdef int borrow_dense(Rows rows, const real[:, :] X) except -1:

@@ -82,3 +82,23 @@ def move_intercepts(double[:, ::1] theta not None, const double[::1] origin not 
     require(theta.shape[1] == d + 1, "need one origin per column")
     for c in range(theta.shape[0]):
         theta[c, d] += sign * dot(&theta[c, 0], &origin[0], d)
+
+
+def centred_gradient(
+    const double[:, ::1] gradient not None, const double[::1] mean not None,
+    const unsigned char[::1] free not None,
+):
+    """The coefficients' gradient, were the columns centred. It is 0 for those that are not free.
+
+    `mean` and `free` end with the intercept's entry. Without a free intercept nothing is centred.
+    """
+    cdef Py_ssize_t c, j, k = gradient.shape[0], d = gradient.shape[1] - 1
+    require(mean.shape[0] == free.shape[0] == d + 1, "need one mean per column")
+    result = numpy.empty((k, d))
+    cdef double* out = flat(result, -1).values
+    cdef double intercept
+    for c in range(k):
+        intercept = gradient[c, d] if free[d] else 0.0
+        for j in range(d):
+            out[c * d + j] = gradient[c, j] - mean[j] * intercept if free[j] else 0.0
+    return result

@@ -29,7 +29,7 @@ cdef inline void ascend_rows(Ascent* job, const real* values, const index* colum
         loss.width = weight * (job.reach * job.norms[row] + job.intercept_reach)
         z = job.theta[table.d] + loss.width * job.slopes[row]
         sparse_row_product(values + first, columns + first, length, job.theta, &z, False, False)
-        slope = scalar_terms(loss.kind, loss, z, y).slope
+        slope = row_terms(loss.kind, loss, z, y).slope
         if slope != job.slopes[row] and weight != 0:
             z = weight * (job.slopes[row] - slope)
             job.theta[table.d] += job.intercept_reach * z
@@ -49,7 +49,7 @@ cdef inline void ascend_typed(Ascent* job, const real* values) noexcept nogil:
 
 
 def ascend(
-    Rows rows not None, tuple loss not None, Py_ssize_t[::1] order not None,
+    Rows rows not None, LossFunction loss not None, Py_ssize_t[::1] order not None,
     double[::1] theta not None, double[::1] slopes not None, const double[::1] norms not None,
     double reach, double intercept_reach,
 ):
@@ -60,7 +60,7 @@ def ascend(
     require(table.sparse and table.y != NULL, "need sparse rows with targets")
     require(theta.shape[0] == table.d + 1, "need one parameter per column, then the intercept")
     require(slopes.shape[0] == norms.shape[0] == table.n, "need one value per row")
-    job.loss, job.order = as_loss(loss), checked_order(table, order)
+    job.loss, job.order = loss.loss, checked_order(table, order)
     prepare_tile(&job.tile, arena, table, 1, 1, False)
     job.tile.fetch = fetch_for(table, job.order)
     job.theta, job.slopes, job.norms = &theta[0], &slopes[0], &norms[0]

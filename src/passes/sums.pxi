@@ -24,14 +24,14 @@ cdef int use_per_row(Sweep* sweep, const double[:, ::1] per_row, Py_ssize_t widt
 
 
 def sum_loss(
-    Rows rows not None, tuple loss not None, const double[:, ::1] theta not None,
+    Rows rows not None, LossFunction loss not None, const double[:, ::1] theta not None,
     double[:, ::1] gradient, const Py_ssize_t[::1] order, Py_ssize_t threads,
 ):
     """(summed loss, summed weight), and the summed gradient if there is a place for it."""
     cdef Sweep sweep
     cdef Arena arena = Arena()
     begin(&sweep, VALUE if gradient is None else GRADIENT, rows, order, theta.shape[0])
-    sweep.loss, sweep.params = as_loss(loss), laid_out(arena, &sweep.layout, theta)
+    sweep.loss, sweep.params = loss.loss, laid_out(arena, &sweep.layout, theta)
     cdef double* sums = run(&sweep, arena, threads)
     if gradient is not None:
         export(&sweep.layout, sums, gradient)
@@ -40,19 +40,19 @@ def sum_loss(
 
 
 def sum_hessian_product(
-    Rows rows not None, tuple loss not None, const double[:, ::1] theta not None,
+    Rows rows not None, LossFunction loss not None, const double[:, ::1] theta not None,
     const double[:, ::1] direction not None, double[:, ::1] out not None, Py_ssize_t threads,
 ):
     cdef Sweep sweep
     cdef Arena arena = Arena()
     begin(&sweep, HESSIAN_PRODUCT, rows, None, theta.shape[0])
-    sweep.loss, sweep.params = as_loss(loss), laid_out(arena, &sweep.layout, theta)
+    sweep.loss, sweep.params = loss.loss, laid_out(arena, &sweep.layout, theta)
     sweep.direction = laid_out(arena, &sweep.layout, direction)
     export(&sweep.layout, run(&sweep, arena, threads), out)
 
 
 def score_rows(
-    Rows rows not None, tuple loss, const double[:, ::1] theta not None,
+    Rows rows not None, LossFunction loss, const double[:, ::1] theta not None,
     double[:, ::1] out not None, bint squared, Py_ssize_t threads,
 ):
     """Each row's scores or, given a loss, its weighted curvatures at those scores."""
@@ -62,7 +62,7 @@ def score_rows(
     if loss is None:
         sweep.table.outputs, sweep.table.weights = 0, NULL
     else:
-        sweep.loss = as_loss(loss)
+        sweep.loss = loss.loss
     sweep.params, sweep.table.squared = laid_out(arena, &sweep.layout, theta), squared
     use_per_row(&sweep, out, theta.shape[0])
     run(&sweep, arena, threads)

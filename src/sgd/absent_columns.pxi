@@ -154,24 +154,45 @@ cdef double drift(
     return 0.5 * l2 * squares + l1 * sizes
 
 
+cdef class StreamColumns:
+    """The arrays of a stream that have an entry for each column. `metric` may be None."""
+
+    cdef double[:, ::1] theta, reported, moments
+    cdef double[::1] metric
+
+    def __cinit__(
+        self, *, double[:, ::1] theta not None, double[:, ::1] reported not None,
+        double[:, ::1] moments not None, double[::1] metric,
+    ):
+        self.theta = theta
+        self.reported = reported
+        self.moments = moments
+        self.metric = metric
+
+
 def rejoin(
-    whole, part, columns, const double[:] rates not None, double l2, double l1, double share,
+    StreamColumns whole not None, StreamColumns part not None,
+    const Py_ssize_t[::1] columns not None, const double[:] rates not None, *,
+    double[::1] counted not None, double weight, double l2, double l1, double share,
     bint averaged,
 ):
     """Write a narrow stream's columns into the whole one, and let the others drift.
 
-    Returns the penalty on the others.
+    `counted` becomes `weight` for those columns. Returns the penalty on the others.
     """
-    require(whole.theta is not None and whole.reported is not None, "the stream lacks an array")
+    cdef Py_ssize_t t
+    require(counted.shape[0] == whole.moments.shape[1], "need one count per column")
+    require((whole.metric is None) == (part.metric is None), "only one stream has a metric")
     if l1 or l2:
-        zeros = part.theta * 0
+        zeros = numpy.zeros_like(part.theta)
         copy_columns(whole.theta, columns, zeros, True)
         copy_columns(whole.reported, columns, zeros, True)
     penalty = drift(whole.theta, whole.reported, whole.metric, rates, l2, l1, share, averaged)
     copy_columns(whole.theta, columns, part.theta, True)
     copy_columns(whole.reported, columns, part.reported, True)
-    copy_columns(whole.moments.columns, columns, part.moments.columns, True)
+    copy_columns(whole.moments, columns, part.moments, True)
     if whole.metric is not None:
-        copy_columns(whole.metric[None], columns, part.metric[None], True)
-    whole.counted[columns[:len(columns) - 1]] = part.moments.weight
+        copy_columns(whole.metric[None, :], columns, part.metric[None, :], True)
+    for t in range(part.moments.shape[1]):
+        counted[columns[t]] = weight
     return penalty

@@ -211,7 +211,7 @@ cdef inline void lazy_slopes(
         y = (<const float*>table.y)[row] if table.single_y else (<const double*>table.y)[row]
         lazy.slopes[0] = weighted(
             table.weights[row] if table.weights != NULL else 1.0,
-            scalar_terms(epoch.loss.kind, epoch.loss, z, y).slope,
+            row_terms(epoch.loss.kind, epoch.loss, z, y).slope,
         )
         return
     while done < size:

@@ -85,7 +85,7 @@ cdef inline void step_through_tile(
     for i in range(count):
         rate, following = rates[i * rate_step], lines[min(i + 1, count - 1)]
         push = weighted(
-            rate * weight_scale * tile.weight[i], scalar_terms(kind, loss, z, tile.y[i]).slope
+            rate * weight_scale * tile.weight[i], row_terms(kind, loss, z, tile.y[i]).slope
         )
         step.decay, step.push = splat(rate * l2), splat(push)
         if how == NO_FETCH:

@@ -1,79 +1,170 @@
-# One step of a linear model: penalties, feature scaling, an update rule and averaging.
-#
-# Scaling is a metric: parameter i moves by metric[i] times its gradient, which is plain descent
-# on columns multiplied by sqrt(metric). The L1 penalty is kept as a running threshold beside an
-# unpenalised position, with weights = soft_threshold(position, threshold). Noise cancels in the position,
-# which is what gives exact zeros, and a step that skips a column has nothing to do for it.
-
-cdef struct Descent:
-    Rule rule
-    double l2, l1, steps_taken
-    Py_ssize_t size
-    double* weights
-    double* position  # the weights themselves without L1
-    double* threshold
-    double* total  # of the iterates, or NULL
-    double* first
-    double* second
-    const double* metric
-    const double* penalised  # the metric, but 0 for intercepts
-    double* move  # scratch for update rules
+# The parameters, and all else that gradient steps carry from one call to the next.
 
 
-cdef inline void plain_step(
-    const Descent* descent, const double* gradient, double share, double rate
-) noexcept nogil:
-    cdef double* position = descent.position
-    cdef double* threshold = descent.threshold
-    cdef const double* metric = descent.metric
-    cdef const double* penalised = descent.penalised
-    cdef double decay = rate * descent.l2, pull = rate * descent.l1
-    cdef Py_ssize_t i
-    for i in range(descent.size):
-        position[i] -= decay * penalised[i] * position[i] + rate * share * metric[i] * gradient[i]
-    if descent.l1 > 0:
-        for i in range(descent.size):
-            threshold[i] += penalised[i] * (pull - decay * threshold[i])
+cdef class SGDState:
+    """Its arrays are (k, d + 1), and hold the intercept that goes with centred rows.
 
+    Parameters and gradients that are passed in or out are for rows that are not centred.
+    """
 
-cdef void rule_step(Descent* descent, double* gradient, double share, double rate) noexcept nogil:
-    cdef const double* metric = descent.metric
-    cdef const double* penalised = descent.penalised
-    cdef const double* weights = descent.weights
-    cdef double* position = descent.position
-    cdef double* move = descent.move
-    cdef double l2 = descent.l2, decay = rate * descent.rule.weight_decay
-    cdef Py_ssize_t i
-    for i in range(descent.size):
-        move[i] = sqrt(metric[i])
-    for i in range(descent.size):
-        gradient[i] = move[i] * (share * gradient[i] + (l2 * weights[i] if penalised[i] else 0.0))
-    cdef double* change = move + descent.size
-    memset(change, 0, descent.size * sizeof(double))
-    reach_step(&descent.rule, descent.steps_taken)
-    follow_rule(descent.rule, rate, change, gradient, descent.first, descent.second, descent.size)
-    for i in range(descent.size):
-        position[i] += move[i] * change[i] - (decay * weights[i] if penalised[i] else 0.0)
-    if descent.l1 > 0:
-        for i in range(descent.size):
-            descent.threshold[i] += (
-                rate * descent.l1 * penalised[i] * gain(descent.rule, descent.second, i)
-            )
+    cdef Rule rule
+    cdef double l2, l1
+    cdef Py_ssize_t k, d, averaged_steps
+    cdef double[:, ::1] weights, position, threshold, total, metric, penalised, centre
+    cdef readonly object moments  # of the update rule: (0 to 2, k, d + 1)
+    cdef public Py_ssize_t steps
+    cdef public list recorded  # if a list, it gets the parameters after each step over rows
 
+    def __init__(
+        self, const double[:, ::1] theta not None, const double[::1] metric not None,
+        const double[::1] centre, UpdateRule rule not None, *, double l2, double l1,
+    ):
+        cdef Py_ssize_t c
+        self.rule = rule.rule
+        self.l2 = l2
+        self.l1 = l1
+        self.k = theta.shape[0]
+        self.d = theta.shape[1] - 1
+        require(metric.shape[0] == self.d + 1, "need one metric per parameter")
+        require(centre is None or centre.shape[0] == self.d, "need one centre per column")
+        self.weights = self.zeros()
+        self.metric = self.zeros()
+        self.penalised = self.zeros()
+        self.centre = None if centre is None else self.zeros()
+        self.total = None
+        n_moments = keeps_first(self.rule.kind) + keeps_second(self.rule.kind)
+        self.moments = numpy.zeros((n_moments, self.k, self.d + 1))
+        for c in range(self.k):
+            memcpy(&self.metric[c, 0], &metric[0], (self.d + 1) * sizeof(double))
+            memcpy(&self.penalised[c, 0], &metric[0], self.d * sizeof(double))
+            if centre is not None:
+                memcpy(&self.centre[c, 0], &centre[0], self.d * sizeof(double))
+        self.move_to(theta)
 
-cdef void take_step(Descent* descent, double* gradient, double share, double rate) noexcept nogil:
-    """Move every parameter at once along share * gradient, which is overwritten."""
-    cdef Py_ssize_t i
-    descent.steps_taken += 1
-    if descent.rule.kind == PLAIN:
-        plain_step(descent, gradient, share, rate)
-    else:
-        rule_step(descent, gradient, share, rate)
-    if descent.l1 > 0:
-        for i in range(descent.size):
-            descent.weights[i] = soft_threshold(descent.position[i], descent.threshold[i])
-    if descent.total != NULL:
-        add_scaled(descent.total, 1, descent.weights, descent.size)
+    cdef zeros(self):
+        return numpy.zeros((self.k, self.d + 1))
+
+    cdef int require_shape(self, const double[:, ::1] array) except -1:
+        require(array.shape[0] == self.k and array.shape[1] == self.d + 1, "wrong shape")
+        return 0
+
+    cdef void shift_intercepts(self, double* rows, Py_ssize_t count, double sign) noexcept:
+        """To the frame of centred rows for a sign of 1, and back for -1."""
+        cdef Py_ssize_t i, d = self.d
+        if self.centre is not None:
+            for i in range(count):
+                rows[i * (d + 1) + d] += sign * dot(rows + i * (d + 1), &self.centre[0, 0], d)
+
+    cdef uncentred(self, const double[:, ::1] array, double divisor):
+        result = numpy.empty((self.k, self.d + 1))
+        cdef double* values = flat(result, -1).values
+        cdef const double* source = &array[0, 0]
+        cdef Py_ssize_t i
+        for i in range(self.k * (self.d + 1)):
+            values[i] = source[i] / divisor
+        self.shift_intercepts(values, self.k, -1)
+        return result
+
+    cpdef move_to(self, const double[:, ::1] theta):
+        self.require_shape(theta)
+        memcpy(&self.weights[0, 0], &theta[0, 0], self.k * (self.d + 1) * sizeof(double))
+        self.shift_intercepts(&self.weights[0, 0], self.k, 1)
+        self.reset_threshold()
+
+    def restart(self, const double[:, ::1] theta not None):
+        """Move to theta, and forget the rule's moments and the average."""
+        self.move_to(theta)
+        self.moments.fill(0)
+        if self.total is not None:
+            self.restart_average()
+
+    def zero_fixed_coefficients(self):
+        """Those with a metric of 0 belong to constant columns, for which the intercept stands."""
+        cdef Py_ssize_t c, j
+        for c in range(self.k):
+            for j in range(self.d):
+                if self.metric[c, j] == 0:
+                    self.weights[c, j] = 0
+        self.reset_threshold()
+
+    cpdef reset_threshold(self):
+        """Left to grow, the L1 threshold would hold a coefficient at zero for too long."""
+        if self.l1 > 0:
+            self.position = numpy.array(self.weights)
+            self.threshold = self.zeros()
+
+    cpdef restart_average(self):
+        self.total = self.zeros()
+        self.averaged_steps = 0
+
+    def add_to_average(self):
+        if self.total is not None:
+            add_scaled(&self.total[0, 0], 1, &self.weights[0, 0], self.k * (self.d + 1))
+            self.averaged_steps += 1
+
+    @property
+    def is_averaging(self):
+        return self.total is not None
+
+    cpdef bint can_skip_zeros(self):
+        """Steps on sparse rows can be lazy. The sum of thresholded weights has no lazy form."""
+        if self.l1 > 0 and self.total is not None:
+            return False
+        return self.rule.kind == PLAIN and self.recorded is None
+
+    def current(self):
+        return self.uncentred(self.weights, 1)
+
+    def reported(self):
+        """The average of the iterates where one is kept, or else the last."""
+        if self.total is None or self.averaged_steps == 0:
+            return self.current()
+        return self.uncentred(self.total, self.averaged_steps)
+
+    def step_along(self, const double[:, ::1] gradient not None, double rate):
+        """One step along a gradient of the mean loss. It is not added to the average."""
+        cdef Descent descent
+        cdef Slots slots = Slots()
+        cdef Py_ssize_t c, width = self.d + 1
+        self.require_shape(gradient)
+        slots.arena = Arena()
+        slots.plain = True
+        slots.layout.size = self.k * width
+        slots.open(&descent, self, False)
+        descent.total = NULL
+        cdef double* centred = slots.arena.doubles(descent.size)
+        memcpy(centred, &gradient[0, 0], descent.size * sizeof(double))
+        if self.centre is not None:
+            for c in range(self.k):
+                add_scaled(centred + c * width, -gradient[c, self.d], &self.centre[c, 0], self.d)
+        with nogil:
+            take_step(&descent, centred, 1, rate)
+        self.steps += 1
+
+    def secant_rate(
+        self, const double[:, ::1] old_theta not None, const double[:, ::1] new_theta not None,
+        const double[:, ::1] old_gradient not None, const double[:, ::1] new_gradient not None,
+    ):
+        """Barzilai and Borwein's s . y / y . y in the metric; 0 where the step shows no curvature.
+
+        The gradients are those of the mean loss alone.
+        """
+        cdef Py_ssize_t c, j, d = self.d
+        cdef double step, change, intercept_change, along = 0, across = 0
+        self.require_shape(old_theta)
+        self.require_shape(new_theta)
+        self.require_shape(old_gradient)
+        self.require_shape(new_gradient)
+        for c in range(self.k):
+            intercept_change = new_gradient[c, d] - old_gradient[c, d]
+            for j in range(d + 1):
+                step = new_theta[c, j] - old_theta[c, j]
+                change = new_gradient[c, j] - old_gradient[c, j] + (self.l2 * step if j < d else 0)
+                along += step * change
+                if self.centre is not None:
+                    change -= self.centre[c, j] * intercept_change
+                across += self.metric[c, j] * change * change
+        return along / across if along > 0 and across > 0 else 0.0
 
 
 cdef class Slots:
@@ -85,7 +176,6 @@ cdef class Slots:
     cdef list lent
 
     cdef double* lend(self, double[:, ::1] array, bint changes) except NULL:
-        require(array is not None, "the state lacks an array")
         cdef double* inner
         if self.plain:
             require(array.shape[0] * array.shape[1] == self.layout.size, "wrong shape")
@@ -95,10 +185,10 @@ cdef class Slots:
         self.lent.append((array, <size_t>inner, changes and inner != &array[0, 0]))
         return inner
 
-    cdef int open(self, Descent* descent, state, bint lazily) except -1:
+    cdef int open(self, Descent* descent, SGDState state, bint lazily) except -1:
         self.lent = []
         memset(descent, 0, sizeof(Descent))
-        descent.rule, descent.size = as_rule(state.rule), self.layout.size
+        descent.rule, descent.size = state.rule, self.layout.size
         descent.l2, descent.l1, descent.steps_taken = state.l2, state.l1, state.steps
         descent.position = descent.weights = self.lend(state.weights, True)
         descent.metric = self.lend(state.metric, False)
@@ -122,14 +212,3 @@ cdef class Slots:
             if copied:
                 export(&self.layout, <double*><size_t>inner, array)
         return 0
-
-
-def step_along(state, double[:, ::1] gradient not None, double rate):
-    """One step of the state along a gradient of the mean loss, which is overwritten."""
-    cdef Descent descent
-    cdef Slots slots = Slots()
-    slots.arena, slots.plain = Arena(), True
-    slots.layout.size = gradient.shape[0] * gradient.shape[1]
-    slots.open(&descent, state, False)
-    with nogil:
-        take_step(&descent, &gradient[0, 0], 1, rate)

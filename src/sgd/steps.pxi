@@ -11,6 +11,30 @@ cdef struct Walk:
     Lazy lazy
 
 
+cdef class LossRequest:
+    """Asks for the loss at `theta`, summed over the rows from `start` to `stop` as stored."""
+
+    cdef Rows rows
+    cdef const double[:, ::1] theta
+    cdef Py_ssize_t start, stop, threads
+
+    def __cinit__(
+        self, Rows rows not None, const double[:, ::1] theta not None, *, Py_ssize_t start,
+        Py_ssize_t stop, Py_ssize_t threads,
+    ):
+        require(0 <= start < stop <= rows.table.n, "no such rows")
+        self.rows = rows
+        self.theta = theta
+        self.start = start
+        self.stop = stop
+        self.threads = threads
+
+
+cdef bint lazy_steps_pay(const Table* table, Py_ssize_t batch_size) noexcept nogil:
+    """A lazy step costs about four times more for each entry than a plain one for each column."""
+    return table.sparse and 4.0 * batch_size * table.stored < <double>table.n * max(table.d, 64)
+
+
 cdef int choose_loop(Walk* job, Arena arena, bint lazily) except -1:
     cdef Epoch* epoch = &job.epoch
     cdef const Table* table = &epoch.table
@@ -21,8 +45,6 @@ cdef int choose_loop(Walk* job, Arena arena, bint lazily) except -1:
     )
     epoch.tile_rows = rows_per_tile(table, k, epoch.loss.kind)
     if lazily:
-        require(simple and table.sparse, "only plain steps on sparse rows can be lazy")
-        require(epoch.descent.l1 == 0 or epoch.descent.total == NULL, "L1 has no lazy average")
         job.loop = LAZY
         prepare_lazy(&job.lazy, arena, epoch)
     elif (
@@ -39,7 +61,7 @@ cdef int choose_loop(Walk* job, Arena arena, bint lazily) except -1:
     return prepare_tile(&epoch.tile, arena, table, epoch.tile_rows, k, by_column)
 
 
-cdef void take_steps(void* context) noexcept nogil:
+cdef void run_loop(void* context) noexcept nogil:
     cdef Walk* job = <Walk*>context
     if job.loop == BY_ROW:
         row_steps(&job.epoch)
@@ -49,59 +71,66 @@ cdef void take_steps(void* context) noexcept nogil:
         batch_steps(&job.epoch)
 
 
-cdef double steps_and_loss(Walk* job, Arena arena, tuple watched) except? -1:
+cdef double steps_and_loss(Walk* job, Arena arena, LossRequest request) except? -1:
     """Steps are serial, which leaves the other cores free to sum the loss at other parameters."""
     cdef Sweep sweep
-    rows, theta, start, stop, threads = watched
-    begin(&sweep, VALUE, <Rows?>rows, None, job.epoch.layout.k)
-    sweep.start, sweep.stop = start, stop
-    require(0 <= sweep.start < sweep.stop <= sweep.table.n, "no such rows to watch")
-    sweep.loss, sweep.params = job.epoch.loss, laid_out(arena, &sweep.layout, theta)
-    sweep.side_task, sweep.side_context = take_steps, job
-    return run(&sweep, arena, threads)[0]
+    begin(&sweep, VALUE, request.rows, None, job.epoch.layout.k)
+    sweep.start = request.start
+    sweep.stop = request.stop
+    sweep.loss = job.epoch.loss
+    sweep.params = laid_out(arena, &sweep.layout, request.theta)
+    sweep.side_task = run_loop
+    sweep.side_context = job
+    return run(&sweep, arena, request.threads)[0]
 
 
-def walk(
-    Rows rows not None, tuple loss not None, state, const Py_ssize_t[::1] order, Py_ssize_t start,
-    Py_ssize_t batch_size, const double[:] rates not None, double weight_scale, bint lazily,
-    double[:, :, ::1] record, tuple watched,
+def take_steps(
+    SGDState state not None, Rows rows not None, LossFunction loss not None,
+    const double[:] rates not None, *, Py_ssize_t batch_size, const Py_ssize_t[::1] order=None,
+    Py_ssize_t start=0, double weight_scale=1, LossRequest request=None,
 ):
     """Take one step for each rate, from position `start` of the order.
 
-    Given `watched`, (rows, parameters, start, stop, threads), it returns their summed loss.
+    Returns the summed loss that `request` asks for, or 0.
     """
     cdef Walk job
     cdef Epoch* epoch = &job.epoch
     cdef Slots slots = Slots()
     cdef Arena arena = Arena()
-    cdef Py_ssize_t k = len(state.weights)
+    cdef bint lazily = state.can_skip_zeros() and lazy_steps_pay(&rows.table, batch_size)
     memset(&job, 0, sizeof(job))
-    epoch.table, epoch.loss = rows.table, as_loss(loss)
+    epoch.table = rows.table
+    epoch.loss = loss.loss
     epoch.order = checked_order(&rows.table, order)
-    require(0 <= start < epoch.order.count and batch_size > 0 and k > 0, "no rows to step over")
-    require(rows.table.y != NULL, "the rows have no targets")
-    epoch.start, epoch.batch_size = start, min(batch_size, epoch.order.count)
-    epoch.steps, epoch.rates = rates.shape[0], &rates[0]
+    require(0 <= start < epoch.order.count and batch_size > 0, "no rows to step over")
+    require(rows.table.y != NULL and state.k > 0, "the rows have no targets")
+    epoch.start = start
+    epoch.batch_size = min(batch_size, epoch.order.count)
+    epoch.steps = rates.shape[0]
+    epoch.rates = &rates[0]
     epoch.rate_step = rates.strides[0] // <Py_ssize_t>sizeof(double)
     epoch.weight_scale = weight_scale
-    epoch.layout = layout_for(&rows.table, k)
-    slots.arena, slots.layout = arena, epoch.layout
+    epoch.layout = layout_for(&rows.table, state.k)
+    slots.arena = arena
+    slots.layout = epoch.layout
     slots.open(&epoch.descent, state, lazily)
     epoch.centre = laid_out(arena, &epoch.layout, state.centre)
-    if record is not None:
-        require(
-            record.shape[0] == epoch.steps and record.shape[1] == k
-            and record.shape[2] == rows.table.d + 1,
-            "record has the wrong shape",
-        )
-        epoch.record = &record[0, 0, 0]
+    record = None
+    if state.recorded is not None:
+        record = numpy.empty((epoch.steps, state.k, state.d + 1))
+        epoch.record = flat(record, -1).values
     choose_loop(&job, arena, lazily)
 
     cdef double total = 0
-    if watched is None:
+    if request is None:
         with nogil:
-            take_steps(&job)
+            run_loop(&job)
     else:
-        total = steps_and_loss(&job, arena, watched)
+        total = steps_and_loss(&job, arena, request)
     slots.close()
+    state.steps += rates.shape[0]
+    state.averaged_steps += rates.shape[0]
+    if record is not None:
+        state.shift_intercepts(flat(record, -1).values, rates.shape[0] * state.k, -1)
+        state.recorded.append(record)
     return total

@@ -16,8 +16,17 @@ cdef struct Rule:
     double first_correction, second_correction  # Adam's, for the step at hand
 
 
-cdef Rule as_rule(tuple code) except *:
-    return Rule(code[0], code[1], code[2], code[3], code[4], 1, 1)
+cdef class UpdateRule:
+    cdef Rule rule
+
+    def __cinit__(
+        self, int kind, *, double first_decay=0, double second_decay=0, double epsilon=0,
+        double weight_decay=0,
+    ):
+        self.rule = Rule(
+            kind=kind, first_decay=first_decay, second_decay=second_decay, epsilon=epsilon,
+            weight_decay=weight_decay, first_correction=1, second_correction=1,
+        )
 
 
 cdef inline void reach_step(Rule* rule, double step) noexcept nogil:
@@ -141,12 +150,12 @@ cdef int update_arrays(
 
 
 def update(
-    tuple rule not None, params not None, gradient not None, moments not None, double rate,
-    double step, Py_ssize_t threads,
+    UpdateRule rule not None, params not None, gradient not None, moments not None,
+    double rate, double step, Py_ssize_t threads,
 ):
     """One in-place step on flat float32 or float64 arrays."""
     cdef Update job
-    job.rule, job.rate, job.single = as_rule(rule), rate, params.itemsize == sizeof(float)
+    job.rule, job.rate, job.single = rule.rule, rate, params.itemsize == sizeof(float)
     reach_step(&job.rule, step)
     if job.single:
         update_arrays[float](&job, params, gradient, moments, threads)

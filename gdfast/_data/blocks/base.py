@@ -1,7 +1,7 @@
 """Rows in memory, and the kernels' sums over them."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,21 @@ from gdfast._data.validation import (
 )
 from gdfast._types import Array, Matrix
 
-LossCode: TypeAlias = tuple[int, float, float, float, float]
 VALUES_PER_SLAB = 2**21
 WIDTH_FOR_BLAS = 1500  # from here on it makes a Gram matrix faster than the kernels
+
+
+class LossCode(NamedTuple):
+    name: str
+    low: float = 0.0
+    high: float = 0.0
+    width: float = 0.0
+    damping: float = 0.0
+
+    def kernel(self) -> kernels.LossFunction:
+        return kernels.LossFunction(
+            self.name, low=self.low, high=self.high, width=self.width, damping=self.damping
+        )
 
 
 class Block:
@@ -46,7 +58,10 @@ class Block:
         self.d: int = X.shape[1]
         self.sparse = not isinstance(X, np.ndarray)
         self.stored: int = len(X.data) if self.sparse else X.size
-        self.rows = kernels.Rows(sparse.parts(X) if self.sparse else X, y, weights, origin)
+        if self.sparse:
+            self.rows = kernels.csr_rows(*sparse.parts(X), y, weights)
+        else:
+            self.rows = kernels.dense_rows(X, y, weights, origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Block, (self.X, self.y, self.weights, self.threads, self.origin)
@@ -100,15 +115,19 @@ class Block:
         return Block(X, None if self.y is None else self.y[rows], weights, self.threads)
 
     def loss(self, code: LossCode, theta: Array) -> float:
-        return kernels.sum_loss(self.rows, code, theta, None, None, self.threads)[0]
+        return kernels.sum_loss(self.rows, code.kernel(), theta, None, None, self.threads)[0]
 
     def loss_gradient(self, code: LossCode, theta: Array) -> tuple[float, Array]:
         gradient = np.empty(theta.shape)
-        return kernels.sum_loss(self.rows, code, theta, gradient, None, self.threads)[0], gradient
+        return kernels.sum_loss(self.rows, code.kernel(), theta, gradient, None, self.threads)[
+            0
+        ], gradient
 
     def hessp(self, code: LossCode, theta: Array, direction: Array) -> Array:
         product = np.empty(theta.shape)
-        kernels.sum_hessian_product(self.rows, code, theta, direction, product, self.threads)
+        kernels.sum_hessian_product(
+            self.rows, code.kernel(), theta, direction, product, self.threads
+        )
         return product
 
     def matvec(self, theta: Array, squared: bool = False) -> Array:
@@ -119,7 +138,7 @@ class Block:
     def curvatures(self, code: LossCode, theta: Array) -> Array:
         """Each row's weighted second derivative, for each output."""
         curvatures = np.empty((self.n, len(theta)))
-        kernels.score_rows(self.rows, code, theta, curvatures, False, self.threads)
+        kernels.score_rows(self.rows, code.kernel(), theta, curvatures, False, self.threads)
         return curvatures
 
     def rmatvec(self, factors: Array, squared: bool = False) -> Array:

@@ -11,7 +11,6 @@ from gdfast._data.sources.base import by_slabs
 from gdfast._problem.columns import ColumnStatistics
 from gdfast._problem.problem import Problem
 from gdfast._solvers.precondition.factor import Cholesky, Factor, Rows, factorise
-from gdfast._solvers.precondition.lasso import minimise_model
 from gdfast._types import Array
 
 TINY = 1e-30  # of the typical curvature: keeps a flat direction from dividing by zero
@@ -104,21 +103,14 @@ class Gram(Preconditioner):
 
     def l1_minimum(self, theta: Array, gradient: Array) -> Array:
         """Where the quadratic model at theta, plus the L1 penalty, is lowest."""
-        target, free = theta.copy(), np.flatnonzero(self.columns.free[:-1])
-        l1 = np.full(len(free), self.problem.l1)
-        for output, (x, slope) in enumerate(zip(theta, gradient, strict=True)):
-            whole = self.matrices[output % len(self.matrices)]
-            # The intercept follows the coefficients, which is to centre the columns.
-            level = whole[-1, -1] + TINY * self.level if self.problem.fit_intercept else np.inf
-            mean = whole[-1, free] / level
-            matrix = np.outer(-mean, whole[-1, free])
-            matrix += whole[:-1, :-1] if len(free) == self.problem.d else within(whole, free)
-            least = 1e-14 * whole.diagonal()[free] + TINY * self.level * self.columns.square[free]
-            matrix.flat[:: len(free) + 1] = np.maximum(matrix.diagonal(), 0.0) + least
-            target[output, free] = minimise_model(
-                matrix, slope[free] - mean * slope[-1], x[free], l1
+        target, free = theta.copy(), np.flatnonzero(self.columns.free)
+        l1 = np.append(np.full(self.problem.d, self.problem.l1), 0.0)
+        least = TINY * self.level * self.columns.square
+        for output in range(len(theta)):
+            matrix = self.matrices[output % len(self.matrices)]
+            kernels.minimise_l1_model(
+                matrix, gradient[output], target[output], l1=l1, free=free, least_curvature=least
             )
-            target[output, -1] -= slope[-1] / level + mean @ (target[output, free] - x[free])
         return target
 
     def _rows(self, which: int, free: Array) -> Rows:

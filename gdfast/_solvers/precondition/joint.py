@@ -4,12 +4,12 @@ from itertools import combinations
 
 import numpy as np
 
+from gdfast._core import kernels
 from gdfast._data.blocks.base import Block
 from gdfast._problem.columns import ColumnStatistics
 from gdfast._problem.problem import Problem
 from gdfast._solvers.precondition.factor import Cholesky
 from gdfast._solvers.precondition.gram import TINY, Gram, within
-from gdfast._solvers.precondition.lasso import minimise_model
 from gdfast._types import Array
 
 # Adding the same to every class changes nothing, so the matrix is singular without this.
@@ -53,7 +53,13 @@ class JointGram(Gram):
     def l1_minimum(self, theta: Array, gradient: Array) -> Array:
         target, l1, free = theta.copy(), np.full(theta.shape, self.problem.l1), self.free
         l1[:, -1] = 0
-        parts = (array.ravel()[free] for array in (gradient, theta, l1))
-        target.ravel()[free] = minimise_model(within(self.joint, free.nonzero()[0]), *parts)
-        target[:, -1] -= target[:, -1].mean()
+        kernels.minimise_l1_model(
+            self.joint,
+            gradient.ravel(),
+            target.ravel(),
+            l1=l1.ravel(),
+            free=free.nonzero()[0],
+            least_curvature=np.zeros(len(free)),
+        )
+        kernels.centre_outputs(target, self.problem.d)
         return target

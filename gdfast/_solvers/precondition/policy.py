@@ -66,7 +66,7 @@ class PreconditionerPolicy:
         return self.use_matrix and self.sample is not None and self.sample.overweight > 1
 
     def code(self) -> LossCode | None:
-        return None if self.is_constant else (*self.problem.code[:4], self.damping)
+        return None if self.is_constant else self.problem.code._replace(damping=self.damping)
 
     def _sample_curvatures(self, theta: Array) -> Array | None:
         assert self.sample is not None

@@ -4,9 +4,7 @@ import math
 from collections.abc import Callable, Generator
 from typing import NamedTuple
 
-import numpy as np
-
-from gdfast._core import dot
+from gdfast._core import dot, kernels
 from gdfast._types import Array
 
 MOST_TRIALS = 60
@@ -51,9 +49,9 @@ def search(
     for attempt in range(MOST_TRIALS if -line.slope > noise else TRIALS_IN_NOISE):
         if attempt:
             yield
-        x = start.x + (line.direction if step == 1 else step * line.direction)
+        x = kernels.add_multiple(start.x, step, line.direction)
         if line.orthant is not None:
-            x[x * line.orthant < 0] = 0.0
+            kernels.project_onto_orthant(x, line.orthant)
         point = evaluate(x)
         slope = dot(point.gradient, line.direction)
         if line.kinked:
@@ -88,12 +86,10 @@ def search(
 
 def _on_parabola(start: Point, end: Point, share: float, descent: float) -> Point:
     """A quadratic's gradient is linear, so its lowest point on the line needs no further pass."""
-    gradient = np.subtract(end.gradient, start.gradient)
-    gradient *= share
-    gradient += start.gradient
+    gradient = kernels.interpolate(start.gradient, end.gradient, share)
     # From the end's value, which is the nearer and the smaller.
     value = end.value + 0.5 * descent * (1 - share) ** 2 / share
-    return Point(start.x + share * (end.x - start.x), value, gradient)
+    return Point(kernels.interpolate(start.x, end.x, share), value, gradient)
 
 
 def _next_step(low: Trial, high: Trial | None, line: SearchLine) -> float:

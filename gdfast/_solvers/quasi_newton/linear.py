@@ -89,17 +89,17 @@ class SubsampledNewton(DescentMethod):
         problem, model = self.problem, self.curvature.model
         x, gradient, free, orthant = point.x, point.gradient, None, None
         if problem.l1:
-            gradient, orthant = _least_subgradient(point, problem.l1)
+            gradient, orthant = kernels.least_subgradient(x, gradient, problem.l1)
             free = (orthant != 0) & self.columns.free
             free[:, -1] = problem.fit_intercept
             if isinstance(model, Gram):
                 target = model.l1_minimum(x, point.gradient)
-                if (np.sign(target[:, :-1]) != np.sign(x[:, :-1])).any():
+                if kernels.compare_l1(x, target)[1]:
                     return self._change_of_support(point, target, gradient)
                 free[:, :-1] &= x[:, :-1] != 0
         direction = self._direction(gradient, free)
         if orthant is not None:
-            direction[(x == 0) & (direction * orthant < 0)] = 0.0
+            kernels.project_onto_orthant(direction, orthant, only_at_zeros_of=x)
         slope = dot(gradient, direction, problem.source.threads)
         if self.knows_curvature():
             decrement = dot(gradient, self._solve(gradient, free)) if self.memory else -slope
@@ -117,7 +117,7 @@ class SubsampledNewton(DescentMethod):
 
     def _change_of_support(self, point: Point, target: Array, subgradient: Array) -> Proposal:
         direction = target - point.x
-        penalty = (np.abs(target[:, :-1]) - np.abs(point.x[:, :-1])).sum()
+        penalty = kernels.compare_l1(point.x, target)[0]
         slope = dot(point.gradient, direction) + self.problem.l1 * float(penalty)
         # The zeros are part of the answer, so a step that changes them is always taken.
         bound = self._ridge_bound(subgradient) if -slope < self.noise else math.inf
@@ -149,8 +149,7 @@ class SubsampledNewton(DescentMethod):
         solved = self.curvature.model.solve(gradient, free)
         if self.is_softmax:
             # Adding the same to every class changes no probability, and L2 is least at mean 0.
-            shared = solved[:, -1:] if self.problem.l1 else solved
-            shared -= shared.mean(axis=0)
+            kernels.centre_outputs(solved, self.problem.d if self.problem.l1 else 0)
         return solved
 
     def _ridge_bound(self, gradient: Array) -> float:
@@ -159,19 +158,8 @@ class SubsampledNewton(DescentMethod):
         if not problem.l2 or model is None:
             return math.inf
         intercepts = gradient[:, -1:] * problem.fit_intercept
-        centred = gradient[:, :-1] - self.columns.mean[:-1] * intercepts
-        if not self.columns.all_free:
-            centred *= self.columns.free[:-1]
+        centred = kernels.centred_gradient(gradient, self.columns.mean, self.columns.free)
         return (
             dot(centred, centred) / problem.l2
             + problem.k * dot(intercepts, intercepts) / model.level
         )
-
-
-def _least_subgradient(point: Point, l1: float) -> tuple[Array, Array]:
-    """The steepest ascent with the L1 penalty, and the sign that each coefficient may take."""
-    signs = np.sign(point.x)
-    gradient = point.gradient + np.where(signs, l1 * signs, -point.gradient.clip(-l1, l1))
-    orthant = np.where(signs, signs, -np.sign(gradient))
-    gradient[:, -1], orthant[:, -1] = point.gradient[:, -1], 0.0
-    return gradient, orthant

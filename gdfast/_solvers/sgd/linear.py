@@ -3,6 +3,7 @@
 import math
 from contextlib import closing
 
+from gdfast._core import kernels
 from gdfast._problem.problem import recentred
 from gdfast._solvers.auto import AutoSolver, is_nonsmooth
 from gdfast._solvers.driver import Solver
@@ -10,7 +11,6 @@ from gdfast._solvers.sgd import minibatch as by_rows
 from gdfast._solvers.sgd import scaling
 from gdfast._solvers.sgd.full_batch import FullBatch
 from gdfast._solvers.sgd.loop import ConvergenceCheck, Monitor
-from gdfast._solvers.sgd.state import SGDState
 from gdfast._solvers.sgd.step_size import AutomaticStepSize, StepSize
 from gdfast._solvers.sgd.tuning import Calibration
 from gdfast._types import Array
@@ -27,7 +27,7 @@ def solve(
     """`init` is in the caller's units, and the epochs are for rows less the tuning's origin."""
     problem, sgd = calibration.problem, calibration.sgd
     state = _first_walker(calibration, init)
-    state.records, start = record_steps, state.current()
+    state.recorded, start = [] if record_steps else None, state.current()
     step_size = StepSize(sgd.schedule) if sgd.schedule is not None else None
     step_size = step_size or AutomaticStepSize(
         calibration.automatic_rate(), max_epochs, calibration.steps_per_epoch
@@ -55,15 +55,15 @@ def solve(
             yield monitor.judge(params, loss, steps, start, step_size)
 
 
-def _first_walker(calibration: Calibration, init: Array | None) -> SGDState:
+def _first_walker(calibration: Calibration, init: Array | None) -> kernels.SGDState:
     problem, sgd = calibration.problem, calibration.sgd
     if init is not None:
         theta = recentred(init, calibration.origin)
     else:
         theta = problem.constant() if sgd.schedule is None else problem.zeros()
     frame = calibration.scaling if sgd.scale else scaling.unscaled(problem.d, problem.fit_intercept)
-    state = SGDState(theta, frame, sgd.optimizer, problem.l2, problem.l1)
-    state.weights[:, :-1] *= frame.metric[:-1] > 0  # the intercept stands in for constant columns
+    state = scaling.new_state(theta, frame, sgd.optimizer, problem)
+    state.zero_fixed_coefficients()
     if sgd.average:
         state.restart_average()
     return state

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
+from gdfast._core import kernels
 from gdfast._data.blocks.base import LossCode
 from gdfast._data.sources.base import Batches
 from gdfast._solvers.driver import Epoch, Solver
 from gdfast._solvers.sgd.loop import Monitor
 from gdfast._solvers.sgd.rates import Damping
-from gdfast._solvers.sgd.state import SGDState
 from gdfast._solvers.sgd.step_size import Rollback, StepSize
 from gdfast._solvers.sgd.tuning import Calibration
 from gdfast._types import Array
@@ -17,8 +19,8 @@ MOST_ROWS_PER_CALL = 2**16
 RECENCY = 6  # epoch e counts about as e^(RECENCY - 1) in the automatic average
 
 
-def rows_per_call(state: SGDState, row_length: float, sparse: bool, batch_size: int) -> int:
-    k, size = len(state.weights), state.weights.size
+def rows_per_call(state: kernels.SGDState, row_length: float, sparse: bool, batch_size: int) -> int:
+    k, size = state.moments.shape[1], state.moments.shape[1] * state.moments.shape[2]
     row = k * (row_length * (8 if sparse else 2) + 64)
     if not (sparse and state.can_skip_zeros()):
         row += size * (12 if len(state.moments) else 2) / batch_size
@@ -28,7 +30,7 @@ def rows_per_call(state: SGDState, row_length: float, sparse: bool, batch_size: 
 
 
 def step_through(
-    state: SGDState,
+    state: kernels.SGDState,
     epoch_parts: Iterable[Batches],
     code: LossCode,
     batch_size: int,
@@ -39,19 +41,35 @@ def step_through(
 ) -> float:
     """Returns the summed loss at the `watched` parameters, measured beside the steps."""
     total = 0.0
-    state.forget_threshold()
+    state.reset_threshold()
     for batches in epoch_parts:
         rates = step_size.rates(state.steps, -(-batches.size // batch_size))
         if step_size.automatic and (short := batches.size % batch_size):
             rates = rates.copy()  # a short batch is noisier, and its rows would count for more
             rates[-1] *= short / batch_size
         damped = None if damping is None else damping.applied(batches.block, step_size.factor)
-        total += state.walk(batches, code, batch_size, rates, weight_scale, damped, watched)
+        block, order, start, size = batches
+        request = None
+        if watched is not None:
+            request = kernels.LossRequest(
+                block.rows, watched, start=start, stop=start + size, threads=block.threads
+            )
+        total += kernels.take_steps(
+            state,
+            (damped or block).rows,
+            code.kernel(),
+            rates,
+            batch_size=batch_size,
+            order=order,
+            start=start if order is None else 0,
+            weight_scale=weight_scale,
+            request=request,
+        )
     return total
 
 
 def epochs(
-    calibration: Calibration, state: SGDState, step_size: StepSize, monitor: Monitor
+    calibration: Calibration, state: kernels.SGDState, step_size: StepSize, monitor: Monitor
 ) -> Solver:
     """Each epoch is reported after the next, which measures its cost on the way."""
     problem, sgd, source, batch_size = (
@@ -88,11 +106,14 @@ def epochs(
         else:
             if rollback.intervenes(theta, loss):
                 theta, loss = rollback.params, rollback.loss
-                state.start_over(theta)
+                state.restart(theta)
             yield Epoch(theta, loss, steps=steps)
         share = RECENCY / (number + RECENCY) if averages_recent else 1.0
-        theta = state.reported() if share == 1 else theta + share * (state.reported() - theta)
-        steps = state.take_record()
+        theta = (
+            state.reported() if share == 1 else kernels.interpolate(theta, state.reported(), share)
+        )
+        if state.recorded:
+            steps, state.recorded = np.concatenate(state.recorded), []
     if rollback.intervenes(theta, loss := problem.value(theta)):
         theta, loss = rollback.params, rollback.loss
     yield Epoch(theta, loss, steps=steps)

@@ -7,7 +7,9 @@ import numpy as np
 from gdfast._core import kernels
 from gdfast._data.blocks.base import Block
 from gdfast._data.moments import Moments
+from gdfast._problem.problem import Problem
 from gdfast._types import Array
+from gdfast.optimizers import Optimizer
 
 
 class Scaling(NamedTuple):
@@ -27,6 +29,14 @@ class Scaling(NamedTuple):
         cross = np.append(-2 * pull, (pull * self.centre).sum())[None]
         norms: Array = block.matvec(metric, squared=True) + block.matvec(cross)
         return norms[:, 0]
+
+
+def new_state(
+    theta: Array, scaling: Scaling, optimizer: Optimizer, problem: Problem
+) -> kernels.SGDState:
+    return kernels.SGDState(
+        theta, scaling.metric, scaling.centre, optimizer.kernel(), l2=problem.l2, l1=problem.l1
+    )
 
 
 def unscaled(d: int, fit_intercept: bool, moments: Moments | None = None) -> Scaling:

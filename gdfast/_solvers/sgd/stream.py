@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdfast._core import kernels
 from gdfast._data.moments import Moments
 from gdfast._data.targets import Targets
 from gdfast._errors import DivergenceError
@@ -15,7 +16,6 @@ from gdfast._solvers.sgd import minibatch as by_rows
 from gdfast._solvers.sgd import rates, scaling
 from gdfast._solvers.sgd.loop import divergence, has_diverged
 from gdfast._solvers.sgd.settings import SGDSettings
-from gdfast._solvers.sgd.state import SGDState
 from gdfast._solvers.sgd.step_size import AutomaticStepSize, StepSize
 from gdfast._types import Array
 
@@ -84,7 +84,7 @@ def advanced(
     assert new.targets is not None
     mean_norm = frame.mean_norm + absent_norms / new.targets.weight
     frame = scaling.Scaling(frame.centre, frame.metric, mean_norm, absent_metric)
-    state = SGDState(new.theta, frame, sgd.optimizer, problem.l2, problem.l1)
+    state = scaling.new_state(new.theta, frame, sgd.optimizer, problem)
     state.steps, batch_size = old.steps, min(sgd.batch_size or source.n, source.n)
     if old.optimizer_moments is not None and old.optimizer_moments.shape == state.moments.shape:
         state.moments[:] = old.optimizer_moments
@@ -95,7 +95,7 @@ def advanced(
     weight_scale, damping = new.targets.n / new.targets.weight, None
     if sgd.schedule is None:
         rate = rates.safe_rate(problem, frame, curvature, batch_size)
-        step_size = _automatic_pace(new, problem, sgd, state, rate, batch_size)
+        step_size = _automatic_pace(new, problem, sgd, state, frame, rate, batch_size)
         damping = rates.Damping(problem.loss, frame, curvature, rate * weight_scale / batch_size)
     else:
         step_size = StepSize(sgd.schedule)
@@ -107,9 +107,9 @@ def advanced(
     )
 
     share = 1.0
-    if state.total is not None:
+    if state.is_averaging:
         share = 1 - (old.rows / new.rows) ** RECENCY if is_recent else 1 - old.steps / state.steps
-    reported = new.reported + share * (state.reported() - new.reported)
+    reported = kernels.interpolate(new.reported, state.reported(), share)
     new.loss, new.steps = problem.value(reported), state.steps
     # A chunk unlike the earlier ones can cost a lot before any step is taken on it.
     if _blew_up(new.loss, new.baseline) and _blew_up(
@@ -125,7 +125,7 @@ def advanced(
         step_size.observe(new.loss)
         new.plateau = step_size.factor, step_size.best, step_size.waited
     new.theta, new.reported, new.optimizer_moments = state.current(), reported, state.moments
-    return Passage(new, step_size, share, state.total is not None)
+    return Passage(new, step_size, share, state.is_averaging)
 
 
 def _blew_up(loss: float, baseline: float) -> bool:
@@ -163,19 +163,20 @@ def _automatic_pace(
     stream: Stream,
     problem: Problem,
     sgd: SGDSettings,
-    state: SGDState,
+    state: kernels.SGDState,
+    frame: scaling.Scaling,
     rate: float,
     batch_size: int,
 ) -> StepSize:
     assert stream.targets is not None
-    mean_norm, size = state.scaling.mean_norm or 1.0, 1.0
+    mean_norm, size = frame.mean_norm or 1.0, 1.0
     if problem.loss.scores_like_y:
         size = (stream.targets.high - stream.targets.low) / 6
     step_size = AutomaticStepSize(
         rates.rate_for(sgd.optimizer, rate, size / math.sqrt(mean_norm)), 1, 1
     )
     # Without an average, only a lower rate can take out the noise.
-    rows = ROWS_AT_FULL_RATE * mean_norm * batch_size / (15 if state.total is None else 1)
+    rows = ROWS_AT_FULL_RATE * mean_norm * batch_size / (15 if not state.is_averaging else 1)
     step_size.factor = stream.ceiling / math.sqrt(1 + stream.rows / rows)
     return step_size
 

@@ -42,12 +42,32 @@ def learn(stream: Stream, problem: Problem, sgd: SGDSettings) -> Callable[[], St
     def commit() -> Stream:
         # In this order, and with one call for the arrays, Ctrl-C can only skip the chunk.
         vars(stream).update(vars(new))
+        assert new.counted is not None and new.moments is not None
         stream.loss += kernels.rejoin(
-            new, part, columns, rates, problem.l2, problem.l1, share, averaged
+            _arrays(new),
+            _arrays(part),
+            columns,
+            rates,
+            counted=new.counted,
+            weight=new.moments.weight,
+            l2=problem.l2,
+            l1=problem.l1,
+            share=share,
+            averaged=averaged,
         )
         return stream
 
     return commit
+
+
+def _arrays(stream: Stream) -> kernels.StreamColumns:
+    assert stream.moments is not None
+    return kernels.StreamColumns(
+        theta=stream.theta,
+        reported=stream.reported,
+        moments=stream.moments.columns,
+        metric=stream.metric,
+    )
 
 
 def _is_wide(stream: Stream, problem: Problem, sgd: SGDSettings) -> bool:

@@ -1,0 +1,136 @@
+# Arithmetic on whole vectors of parameters, threaded where they are long.
+#
+# On short vectors a typed memoryview costs more to make than the arithmetic does, so these entry
+# points borrow buffers directly.
+
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, PyObject_GetBuffer
+
+import numpy
+
+cdef enum:
+    VECTOR_BLOCK = 1 << 13
+
+
+cdef class Flat:
+    """The entries of a C-ordered float64 array of any shape."""
+
+    cdef Py_buffer buffer
+    cdef double* values
+    cdef Py_ssize_t size
+
+    def __dealloc__(self):
+        if self.values != NULL:
+            PyBuffer_Release(&self.buffer)
+
+
+cdef Flat flat(array, Py_ssize_t size):
+    """`size` is the number of entries that it must have, or -1."""
+    cdef Flat lent = Flat.__new__(Flat)
+    PyObject_GetBuffer(array, &lent.buffer, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+    lent.values, lent.size = <double*>lent.buffer.buf, lent.buffer.len // sizeof(double)
+    require(lent.buffer.format[0] == b"d" and size in (-1, lent.size), "wrong type or length")
+    return lent
+
+
+cdef struct Combination:
+    # target += factor * source, then target . probe, summed by blocks
+    double* target
+    const double* source
+    const double* probe
+    double factor
+    Py_ssize_t size, block_size
+    double sums[MOST_THREADS]
+
+
+cdef void combine_block(void* context, Py_ssize_t block, Py_ssize_t _thread) noexcept nogil:
+    cdef Combination* job = <Combination*>context
+    cdef Py_ssize_t count, start = block * job.block_size
+    cdef Py_ssize_t stop = min(start + job.block_size, job.size)
+    cdef double total = 0
+    while start < stop:
+        count = min(stop - start, VECTOR_BLOCK)
+        if job.factor != 0:
+            add_scaled(job.target + start, job.factor, job.source + start, count)
+        total += dot(job.target + start, job.probe + start, count)
+        start += count
+    job.sums[block] = total
+
+
+cdef double combine(
+    double* target, double factor, const double* source, const double* probe, Py_ssize_t size,
+    Py_ssize_t threads
+) noexcept:
+    cdef Combination job
+    job.target, job.factor, job.source, job.probe, job.size = target, factor, source, probe, size
+    job.block_size = round_up(size // MOST_THREADS + 1, VECTOR_BLOCK)
+    cdef Py_ssize_t block, blocks = (size + job.block_size - 1) // job.block_size
+    cdef double total = 0
+    if blocks == 1:  # too short to be worth releasing the GIL
+        combine_block(&job, 0, 0)
+    else:
+        parallel_for(combine_block, &job, blocks, min(threads, blocks // 2))
+    for block in range(blocks):
+        total += job.sums[block]
+    return total
+
+
+def inner_product(a, b, Py_ssize_t threads=1):
+    """Not BLAS, whose threads would go on spinning on the cores that the next pass needs."""
+    cdef Flat left = flat(a, -1)
+    cdef Flat right = flat(b, left.size)
+    return combine(left.values, 0, NULL, right.values, left.size, threads)
+
+
+def product_of_sizes(a, b):
+    """|a| . |b|, where b may be one row that serves every row of a."""
+    cdef Flat left = flat(a, -1), right = flat(b, -1)
+    cdef Py_ssize_t row, start, j, count
+    cdef double terms[STRETCH]
+    cdef double total = 0
+    require(right.size > 0 and left.size % right.size == 0, "wrong length")
+    for row in range(left.size // right.size):
+        start = 0
+        while start < right.size:
+            count = min(right.size - start, STRETCH)
+            fill(terms, count, 0)
+            for j in range(count):
+                terms[j] = fabs(left.values[row * right.size + start + j] * right.values[start + j])
+            total += sum_padded(terms, count)
+            start += count
+    return total
+
+
+def add_multiple(x, double factor, direction):
+    """x + factor * direction, as a new array."""
+    result = numpy.empty(x.shape)
+    cdef Flat out = flat(result, -1)
+    cdef Flat start = flat(x, out.size)
+    cdef Flat along = flat(direction, out.size)
+    cdef Py_ssize_t i
+    for i in range(out.size):
+        out.values[i] = start.values[i] + factor * along.values[i]
+    return result
+
+
+def interpolate(a, b, double share):
+    """a + share * (b - a), as a new array."""
+    result = numpy.empty(a.shape)
+    cdef Flat out = flat(result, -1)
+    cdef Flat start = flat(a, out.size)
+    cdef Flat end = flat(b, out.size)
+    cdef Py_ssize_t i
+    for i in range(out.size):
+        out.values[i] = start.values[i] + share * (end.values[i] - start.values[i])
+    return result
+
+
+def centre_outputs(double[:, ::1] theta not None, Py_ssize_t first_column):
+    """In place, take from each column, `first_column` on, its mean over the outputs."""
+    cdef Py_ssize_t c, k = theta.shape[0], count = theta.shape[1] - first_column
+    require(0 <= first_column < theta.shape[1], "no such column")
+    cdef Arena arena = Arena()
+    cdef double* total = arena.zeros(count)
+    for c in range(k):
+        add_scaled(total, 1, &theta[c, first_column], count)
+    for c in range(k):
+        add_scaled(&theta[c, first_column], -1.0 / k, total, count)

@@ -10,4 +10,7 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Matrix: TypeAlias = Any
 """A caller's X: an array, nested lists, a data frame or a SciPy sparse matrix."""
 
+Shuffler: TypeAlias = "np.random.Generator | None"
+"""None keeps the rows in order."""
+
 EPSILON = float(np.finfo(np.float64).eps)

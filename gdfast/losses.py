@@ -1,55 +1,120 @@
 """The losses that take a setting: `Huber` and `Quantile`. The others are named by strings."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import numpy as np
 
 from gdfast import _checks
-from gdfast._data.blocks.base import LossCode
-from gdfast._data.targets import TargetKind, Targets
+from gdfast._data.blocks import RowLoss
+from gdfast._data.targets import Response, Targets
+from gdfast._data.validation import first_where, require_finite
 from gdfast._types import Array
 
 __all__ = ["Huber", "Quantile"]
 
+MOST_CLASSES = 2**16
+ABSENT_ROW = 0.1  # the part of a row that a missing class is granted, to keep its log finite
+BY_NAME: dict[str, type["Loss"]] = {}
+
 
 @dataclass(frozen=True)
 class Loss:
-    """What the solvers know of a loss. Its value and derivatives are in the kernels."""
+    """All that is known of a loss but its value and derivatives, which are in the kernels.
+
+    The defaults are those of the squared loss. A subclass that sets `name` is known by it.
+    """
 
     name: ClassVar[str]
-    kind: ClassVar[str]
-    targets: ClassVar[TargetKind]
+    target_rule: ClassVar[str] = "finite"  # completes "y must be ..."
+    multi_output: ClassVar[bool] = False  # y may have several columns
+    classifies: ClassVar[bool] = False
+    has_probabilities: ClassVar[bool] = False
+    scores_like_y: ClassVar[bool] = True  # its scores are in the units of the targets
     nonnegative: ClassVar[bool] = True
     reaches_zero: ClassVar[bool] = True  # at a finite score
+    constant_hessian: ClassVar[bool] = False  # the second derivative is 1 everywhere
+    has_linear_parts: ClassVar[bool] = False  # where the second derivative is 0
+    is_robust: ClassVar[bool] = False  # linear in large residuals
+    couples_outputs: ClassVar[bool] = False  # and adding the same to them all changes nothing
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            BY_NAME[cls.name] = cls
 
     @property
-    def classifies(self) -> bool:
-        return self.targets in ("binary", "classes")
+    def is_smooth(self) -> bool:
+        return True
 
-    @property
-    def scores_like_y(self) -> bool:
-        """Its scores are in the units of the targets."""
-        return self.targets in ("real", "reals")
+    def row_loss(self) -> RowLoss:
+        return RowLoss(self.name)
 
-    def code(self) -> LossCode:
-        return LossCode(self.kind)
+    def invalid_targets(self, y: Array, low: float, high: float) -> Array | None:
+        """Where the finite y, which runs from low to high, breaks `target_rule`."""
+        return None
+
+    def target_sums(self, y: Array, weights: Array | None) -> Array:
+        """One weighted sum for each output."""
+        if weights is None:
+            return np.asarray(y.sum(axis=0, dtype=np.float64))
+        return np.asarray(np.einsum("i,ik->k", weights, y))
+
+    def summarise(self, response: Response, first_row: int) -> Targets:
+        """Also checks that every target is one that this loss takes."""
+        y, weights = response
+        if y.shape[1] != 1 and not self.multi_output:
+            raise ValueError(
+                f"y must be one column (only the squared loss takes several); got shape {y.shape}"
+            )
+        low, high = y.item(y.argmin()), y.item(y.argmax())
+        if not -np.inf < low <= high < np.inf:
+            require_finite("y", y if y.shape[1] > 1 else y[:, 0], first_row)
+        wrong = self.invalid_targets(y, low, high)
+        if wrong is not None and np.count_nonzero(wrong):
+            row = first_where(wrong)[0]
+            raise ValueError(
+                f"y must be {self.target_rule} for this loss; got {y[row, 0]:g} at row "
+                f"{first_row + row}"
+            )
+        sums = self.target_sums(y, weights)
+        if weights is None:
+            return Targets(len(y), float(len(y)), 1.0, low, high, sums)
+        lightest = float(weights.min())
+        if lightest == 0:
+            present = weights > 0
+            lightest = float(weights.min(where=present, initial=np.inf))
+            if not self.classifies:  # an absent row must not set the scale of y
+                low = float(y.min(where=present[:, None], initial=np.inf))
+                high = float(y.max(where=present[:, None], initial=-np.inf))
+        return Targets(len(y), float(weights.sum()), lightest, low, high, sums)
 
     def outputs(self, targets: Targets) -> int:
         return len(targets.sums)
 
-    def constant(self, targets: Targets) -> Array:
-        """The intercepts of the best model without coefficients, or near them."""
+    def predict(self, scores: Array, negative_label: int) -> Array:
+        """The inverse link, for scores of shape (n, k), which it may overwrite."""
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def best_intercepts(self, targets: Targets) -> Array:
+        """Those of the best model without coefficients, or near them."""
         return targets.mean
 
     def curvature(self, targets: Targets, typical_loss: float) -> float:
-        """The second derivative to allow for when choosing a rate."""
+        """The second derivative to allow for in a rate. Only robust losses use `typical_loss`."""
         return 1.0
 
-    def slope(self, targets: Targets, typical_loss: float) -> float:
+    def row_curvatures(self, y: Array, curvature: float) -> Array | float:
+        """The same for each row, where its target raises it."""
+        return curvature
+
+    def derivative_size(self, targets: Targets, typical_loss: float) -> float:
         """The size of the first derivative, where the loss is typically this large."""
         return math.sqrt(2 * abs(typical_loss))
+
+    def best_scores(self, y: Array) -> Array:
+        """The score at which each row's loss first reaches its least, for a piecewise loss."""
+        return y
 
     def lacks_minimum(self, targets: Targets) -> bool:
         """An intercept alone can lower the cost for ever."""
@@ -57,26 +122,47 @@ class Loss:
 
 
 class Squared(Loss):
-    name, kind, targets = "squared", "squared", "reals"
+    name = "squared"
+    multi_output = True
+    constant_hessian = True
 
 
-def _floored_log(shares: Array, targets: Targets) -> Array:
-    logs: Array = np.log(np.maximum(shares, 0.1 * targets.lightest / targets.weight))
-    return logs
+def _floored(means: Array, targets: Targets) -> Array:
+    return np.asarray(np.maximum(means, ABSENT_ROW * targets.lightest / targets.weight))
 
 
-class Logistic(Loss):
-    name, kind = "logistic", "logistic"
-    targets: ClassVar[TargetKind] = "binary"
+class _TwoClass(Loss):
+    target_rule = "all 0 or 1, or all -1 or +1"
+    classifies = True
+    scores_like_y = False
+
+    def invalid_targets(self, y: Array, low: float, high: float) -> Array | None:
+        return np.asarray((y != 1) & (y != (-1 if low == -1 else 0)))
+
+    def target_sums(self, y: Array, weights: Array | None) -> Array:
+        if weights is None:
+            return np.array([np.count_nonzero(y == 1)], np.float64)
+        return super().target_sums(y == 1, weights)
+
+    def predict(self, scores: Array, negative_label: int) -> Array:
+        if scores.shape[1] > 1:  # one for each class
+            return np.asarray(scores.argmax(axis=1))
+        return np.where(scores[:, 0] > 0, 1, negative_label)
+
+
+class Logistic(_TwoClass):
+    name = "logistic"
+    has_probabilities = True
     reaches_zero = False
 
-    def constant(self, targets: Targets) -> Array:
-        return _floored_log(targets.mean, targets) - _floored_log(1 - targets.mean, targets)
+    def best_intercepts(self, targets: Targets) -> Array:
+        positive = np.log(_floored(targets.mean, targets))
+        return np.asarray(positive - np.log(_floored(1 - targets.mean, targets)))
 
     def curvature(self, targets: Targets, typical_loss: float) -> float:
         return 0.25
 
-    def slope(self, targets: Targets, typical_loss: float) -> float:
+    def derivative_size(self, targets: Targets, typical_loss: float) -> float:
         return min(abs(typical_loss), 1.0)
 
     def lacks_minimum(self, targets: Targets) -> bool:
@@ -84,15 +170,25 @@ class Logistic(Loss):
 
 
 class Softmax(Logistic):
-    name, kind, targets = "softmax", "softmax", "classes"
+    name = "softmax"
+    target_rule = f"integers 0..k-1, with k at most {MOST_CLASSES}"
+    couples_outputs = True
+
+    def invalid_targets(self, y: Array, low: float, high: float) -> Array | None:
+        return np.asarray(y != np.floor(y).clip(0, MOST_CLASSES - 1))
+
+    def target_sums(self, y: Array, weights: Array | None) -> Array:
+        return np.bincount(y[:, 0].astype(np.intp), weights, minlength=2).astype(np.float64)
 
     def outputs(self, targets: Targets) -> int:
-        return max(len(targets.sums), 2)
+        k = len(targets.sums)
+        if k > 1000 and k > 100 * np.count_nonzero(targets.sums):  # codes, such as 3000 and 6000
+            raise ValueError(f"y goes up to {k - 1} but skips most labels; number them 0..k-1")
+        return k
 
-    def constant(self, targets: Targets) -> Array:
-        logs = _floored_log(np.append(targets.mean, 0.0)[: self.outputs(targets)], targets)
-        centred: Array = logs - logs.mean()
-        return centred
+    def best_intercepts(self, targets: Targets) -> Array:
+        logs = np.log(_floored(targets.mean, targets))
+        return np.asarray(logs - logs.mean())
 
     def curvature(self, targets: Targets, typical_loss: float) -> float:
         return 0.5
@@ -102,94 +198,109 @@ class Softmax(Logistic):
 
 
 class Poisson(Loss):
-    name, kind, targets = "poisson", "poisson", "counts"
-    nonnegative = reaches_zero = False
+    name = "poisson"
+    target_rule = "non-negative"
+    scores_like_y = False
+    nonnegative = False
+    reaches_zero = False
 
-    def constant(self, targets: Targets) -> Array:
+    def invalid_targets(self, y: Array, low: float, high: float) -> Array | None:
+        return y < 0 if low < 0 else None
+
+    def predict(self, scores: Array, negative_label: int) -> Array:
+        return np.exp(scores, out=scores)[:, 0]
+
+    def best_intercepts(self, targets: Targets) -> Array:
         return np.array([math.log(self.curvature(targets, 0.0))])
 
     def curvature(self, targets: Targets, typical_loss: float) -> float:
-        return float(targets.mean[0]) or 0.1 * targets.lightest / targets.weight
+        return float(targets.mean[0] or _floored(targets.mean, targets)[0])
 
-    def slope(self, targets: Targets, typical_loss: float) -> float:
+    def row_curvatures(self, y: Array, curvature: float) -> Array | float:
+        return np.asarray(np.maximum(y[:, 0], curvature))
+
+    def derivative_size(self, targets: Targets, typical_loss: float) -> float:
         return self.curvature(targets, typical_loss)
 
     def lacks_minimum(self, targets: Targets) -> bool:
         return bool(targets.sums[0] == 0)
 
 
-class Clipped(Loss):
-    """Quadratic over a width, then linear at the slopes `low` and `high`. Width 0 is a kink."""
+class _Piecewise(Loss):
+    """Quadratic over a width, then linear. A width of 0 is a kink."""
 
-    def shape(self) -> tuple[float, float, float]:
-        """(low, high, width)"""
-        raise NotImplementedError
+    has_linear_parts = True
 
-    def code(self) -> LossCode:
-        return LossCode(self.kind, *self.shape())
+    @property
+    def is_smooth(self) -> bool:
+        return self.row_loss().width > 0
 
     def curvature(self, targets: Targets, typical_loss: float) -> float:
-        low, high, width = self.shape()
-        width = max(width, 4 * typical_loss / (high - low) ** 2)
-        return 1 / width if width > 1e-290 else 1.0
+        """That of a smoothing wide enough to hold the typical row."""
+        shape = self.row_loss()
+        width = max(shape.width, 4 * typical_loss / (shape.high - shape.low) ** 2)
+        return 1 / width if width > 1e-290 else 1.0  # a perfect fit has no width
 
-    def slope(self, targets: Targets, typical_loss: float) -> float:
-        low, high, width = self.shape()
-        return min(high - low, math.sqrt(2 * abs(typical_loss) / width)) if width else high - low
+    def derivative_size(self, targets: Targets, typical_loss: float) -> float:
+        shape = self.row_loss()
+        inside = math.sqrt(2 * abs(typical_loss) / shape.width) if shape.width else math.inf
+        return min(shape.high - shape.low, inside)
 
 
-class Hinge(Clipped):
-    name, kind, targets = "hinge", "margin", "binary"
+class Hinge(_TwoClass, _Piecewise):
+    name = "hinge"
 
-    def shape(self) -> tuple[float, float, float]:
-        return 0.0, 1.0, 0.0
+    def row_loss(self) -> RowLoss:
+        return RowLoss("margin", low=0.0, high=1.0)
 
-    def constant(self, targets: Targets) -> Array:
+    def best_scores(self, y: Array) -> Array:
+        return np.where(y > 0, 1.0, -1.0)
+
+    def best_intercepts(self, targets: Targets) -> Array:
         return np.asarray(2 * targets.mean - 1)
 
     def curvature(self, targets: Targets, typical_loss: float) -> float:
-        return 1 / (self.shape()[2] or 1.0)
+        return 1 / (self.row_loss().width or 1.0)
 
 
 class SquaredHinge(Hinge):
     name = "squared_hinge"
 
-    def shape(self) -> tuple[float, float, float]:
-        return 0.0, math.inf, 0.5
+    def row_loss(self) -> RowLoss:
+        return RowLoss("margin", low=0.0, high=math.inf, width=0.5)
 
 
 @dataclass(frozen=True)
-class Huber(Clipped):
+class Huber(_Piecewise):
     """r^2 / 2 for a residual r within `delta` (in the units of y), and linear beyond."""
 
-    name, kind, targets = "huber", "residual", "real"
+    name = "huber"
+    is_robust = True
     delta: float = 1.0
 
     def __post_init__(self) -> None:
         _checks.real("delta", self.delta, 1e-140, 1e140, closed="[]")
 
-    def shape(self) -> tuple[float, float, float]:
-        return -float(self.delta), float(self.delta), 1.0
+    def row_loss(self) -> RowLoss:
+        return RowLoss("residual", low=-float(self.delta), high=float(self.delta), width=1.0)
 
 
 @dataclass(frozen=True)
-class Quantile(Clipped):
+class Quantile(_Piecewise):
     """max(q r, (q - 1) r) for r = y - z: its minimum predicts the quantile `q` of y."""
 
-    name, kind, targets = "quantile", "residual", "real"
+    name = "quantile"
+    is_robust = True
     q: float = 0.5
 
     def __post_init__(self) -> None:
         _checks.real("q", self.q, 0, 1, closed="()")
 
-    def shape(self) -> tuple[float, float, float]:
-        return -float(self.q), 1 - float(self.q), 0.0
+    def row_loss(self) -> RowLoss:
+        return RowLoss("residual", low=-float(self.q), high=1 - float(self.q))
 
 
-NAMED = {
-    loss.name: loss
-    for loss in (Squared(), Logistic(), Softmax(), Poisson(), Hinge(), SquaredHinge())
-}
+NAMED = {name: make() for name, make in BY_NAME.items() if not fields(make)}
 
 
 def as_loss(loss: Any) -> Loss:
@@ -204,4 +315,4 @@ def as_loss(loss: Any) -> Loss:
 
 
 def from_name(name: str, settings: dict[str, float]) -> str | Loss:
-    return name if name in NAMED else {"huber": Huber, "quantile": Quantile}[name](**settings)
+    return name if name in NAMED else BY_NAME[name](**settings)

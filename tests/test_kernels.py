@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 import gdfast
 from gdfast import optimizers
-from gdfast._data.blocks.base import Block
+from gdfast._data.blocks import as_block
 from gdfast._data.shuffle import row_orders
 
 TEXTBOOK = {"scale": False, "shuffle": False, "tol": None}
@@ -65,7 +65,8 @@ def test_sums_for_the_preconditioners(dtype, store):
     for n, d in [(1, 1), (70, 7), (130, 8), (1500, 37)]:
         X, rng = problem(n=n, d=d, density=0.6)[0].astype(dtype), np.random.default_rng(0)
         weights, factors, exact = rng.random(n), rng.random((n, 5)), X.astype(float)
-        block, ones = Block(store(X), weights=weights), np.column_stack([exact, np.ones(n)])
+        block = as_block(store(X), np.zeros(n), weights, threads=1)
+        ones = np.column_stack([exact, np.ones(n)])
         moments, mean = block.moments(), np.average(exact, axis=0, weights=weights)
         assert_array_equal(moments.nonzero, (X != 0).sum(axis=0))
         assert_allclose(moments.mean, mean, atol=1e-13)

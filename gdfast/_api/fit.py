@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from gdfast import _checks
-from gdfast._data.sources.base import Source, array_source
+from gdfast._data.sources.arrays import array_source
+from gdfast._data.sources.base import Source
 from gdfast._data.sources.chunks import ChunkSource
 from gdfast._data.sources.dask import DaskSource, is_dask
 from gdfast._data.threads import thread_count
 from gdfast._data.validation import as_float64
-from gdfast._problem.problem import Problem, flattened, recentred
-from gdfast._problem.subset import is_mostly_empty, used_columns
+from gdfast._problem.problem import Problem
+from gdfast._problem.transform import ColumnSubset, flattened, uncentred
 from gdfast._results.predict import require_same_names
 from gdfast._results.result import Outcome, Result
 from gdfast._solvers import working_set
-from gdfast._solvers.auto import AutoSolver, is_nonsmooth
+from gdfast._solvers.auto import AutoSolver
 from gdfast._solvers.driver import Driver, Solver, descending, tolerance
 from gdfast._solvers.quasi_newton.loop import without_stopping
 from gdfast._solvers.sgd.linear import solve
@@ -105,7 +106,7 @@ def fit(
     """
     given = locals()
     options = Options(*[given[name] for name in OPTION_NAMES])
-    kind = as_loss(loss).targets
+    kind = as_loss(loss).summarise
     if is_dask(X):
         # Dask's own threads or processes already fill the cores.
         threads = thread_count(1 if n_jobs is None else n_jobs)
@@ -124,7 +125,7 @@ def fit_chunks(make_chunks: Callable[[], Iterable[Any]], **keywords: Any) -> Res
     if unknown := given.keys() - set(OPTION_NAMES):
         raise TypeError(f"fit_chunks() got an unexpected keyword argument {min(unknown)!r}")
     options = Options(**given)
-    kind, threads = as_loss(options.loss).targets, thread_count(options.n_jobs)
+    kind, threads = as_loss(options.loss).summarise, thread_count(options.n_jobs)
     return _fit(options, lambda: ChunkSource(make_chunks, kind, threads))
 
 
@@ -181,16 +182,16 @@ def _fit(options: Options, open_source: Callable[[], Source]) -> Result:
         whole = problem = cost_of(options, source)
         init = None if options.init is None else as_init(options.init, problem)
         held_out, subset = _validation_cost(options.validation, problem), None
-        if is_mostly_empty(whole):
+        if whole.source.work.is_mostly_empty:
             started = np.empty(0, np.intp) if init is None else init[:, :-1].nonzero()[1]
-            subset = used_columns(whole, started)
+            subset = ColumnSubset(whole, *whole.source.whole().used_columns(started))
             contexts.enter_context(subset.naming_columns())
             problem, init = subset.problem, None if init is None else subset.narrowed(init)
         epochs, origin, steps = _solver(problem, init, sgd, options.tol, run)
         run.plan_record(steps, whole.k * (whole.d + 1))
 
         def restored(theta: Array) -> Array:
-            theta = recentred(theta, origin, -1.0)
+            theta = uncentred(theta, origin)
             return theta if subset is None else subset.widened(theta)
 
         return run.follow(
@@ -213,7 +214,7 @@ def _solver(
         return epochs if run.checked else without_stopping(epochs), solver.origin, 1
     calibration, is_noisy = (
         Calibration(problem, sgd),
-        sgd.batch_size is not None or is_nonsmooth(problem),
+        sgd.batch_size is not None or not problem.loss.is_smooth,
     )
     tol = tolerance(tol, STOCHASTIC_TOL if is_noisy else BATCH_TOL)
     epochs = solve(calibration, init, tol, run.max_epochs, run.record == "step")
@@ -221,7 +222,13 @@ def _solver(
 
 
 def cost_of(options: Options, source: Source) -> Problem:
-    return Problem(source, as_loss(options.loss), options.l2, options.l1, options.fit_intercept)
+    return Problem(
+        source,
+        as_loss(options.loss),
+        l2=options.l2,
+        l1=options.l1,
+        fit_intercept=options.fit_intercept,
+    )
 
 
 def make_result(problem: Problem, theta: Array, outcome: Outcome) -> Result:
@@ -232,12 +239,10 @@ def make_result(problem: Problem, theta: Array, outcome: Outcome) -> Result:
         intercept=intercept if problem.k > 1 else float(intercept[0]),
         loss_name=problem.loss.name,
         loss_settings=dict(vars(problem.loss)),
-        l2=problem.l2,
-        l1=problem.l1,
+        l2=problem.penalty.l2,
+        l1=problem.penalty.l1,
         fit_intercept=problem.fit_intercept,
-        negative_label=-1
-        if problem.loss.targets == "binary" and problem.source.targets.low < 0
-        else 0,
+        negative_label=-1 if problem.loss.classifies and problem.source.targets.low < 0 else 0,
         feature_names=problem.source.names,
     )
 
@@ -270,7 +275,7 @@ def _validation_cost(validation: Any, problem: Problem) -> Problem | None:
     X, y, weights = [*validation, None][:3]
     try:
         make = DaskSource if is_dask(X) else array_source
-        source = make(X, y, weights, problem.loss.targets, problem.source.threads)
+        source = make(X, y, weights, problem.loss.summarise, problem.source.threads)
         require_same_names(problem.source.names, source.names)
         source.require_finite()
     except (TypeError, ValueError) as error:
@@ -279,10 +284,10 @@ def _validation_cost(validation: Any, problem: Problem) -> Problem | None:
     if (
         source.d != problem.d
         or outputs > problem.k
-        or (outputs < problem.k and problem.loss.name != "softmax")
+        or (outputs < problem.k and not problem.loss.couples_outputs)
     ):
         raise ValueError(
             f"validation has {source.d} columns and {outputs} outputs or classes, but the fit has "
             f"{problem.d} and {problem.k}"
         )
-    return problem.replace(source=source, ridge=np.zeros(problem.d), l1=0.0)
+    return problem.unpenalised().replace(source=source)

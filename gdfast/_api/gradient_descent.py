@@ -8,8 +8,9 @@ import numpy as np
 from gdfast import _checks
 from gdfast._api.fit import make_result
 from gdfast._core import kernels
-from gdfast._data.blocks.base import Block, as_block
-from gdfast._data.sources.base import MemorySource
+from gdfast._data.blocks import Block, DenseBlock, as_block
+from gdfast._data.sources.arrays import MemorySource
+from gdfast._data.targets import Response
 from gdfast._data.threads import thread_count
 from gdfast._data.validation import as_float64
 from gdfast._errors import DivergenceError
@@ -38,8 +39,10 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
     DivergenceError.
     """
     rate, n_iter = _checks.real("alpha", alpha), _checks.count("n_iter", n_iter, least=0)
-    block = as_block(x, y, None, "real", thread_count(None))
-    problem = Problem(MemorySource(block, "real"), Squared(), 0.0, 0.0, False)
+    block = as_block(x, y, None, thread_count(None))
+    problem = Problem(
+        MemorySource(block, Squared().summarise), Squared(), l2=0.0, l1=0.0, fit_intercept=False
+    )
     given, start = as_float64("theta", theta), problem.zeros()
     if given.shape not in ((problem.d,), (problem.d, 1), (1, problem.d)):
         raise ValueError(f"x has {problem.d} columns, but theta has shape {given.shape}")
@@ -49,14 +52,18 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
     if not baseline < np.inf:
         problem.refuse_non_finite()
     walked = _stand_in(problem, n_iter)
-    rows = walked.source.resident
+    rows = walked.source.whole()
     assert rows is not None
     most_steps = WORK_PER_CALL // (2 * rows.stored + 32 * rows.n) + 16
     while state.steps < n_iter:
         steps = min(n_iter - state.steps, most_steps)
         if rows.stored < ENTRIES_WORTH_THREADS:
             kernels.take_steps(
-                state, rows.rows, problem.code.kernel(), repeated(rate, steps), batch_size=rows.n
+                state,
+                rows.rows,
+                problem.row_loss.kernel(),
+                repeated(rate, steps),
+                batch_size=rows.n,
             )
         else:
             for _ in range(steps):
@@ -76,25 +83,27 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
 
 def _stand_in(problem: Problem, n_iter: int) -> Problem:
     """A cost with the same gradient everywhere, on rows that are quicker to step through."""
-    block = problem.source.resident
-    assert block is not None and block.y is not None
-    if block.sparse:
+    block = problem.source.whole()
+    assert block is not None and block.response.y is not None
+    if block.storage.skips_zeros:
         return problem
-    X, y, d = block.X, block.y, block.d
+    X, y, d = block.X, block.response.y, block.d
     spared_steps = n_iter - d - 80  # making the triangle takes as long as the others
     if block.n > 4 * d and block.n * (d + 8) * spared_steps > WORK_WORTH_A_TRIANGLE:
         triangle = _triangle(block) * math.sqrt((d + 1) / block.n)
         X, y = triangle[:, :-1].copy(), triangle[:, -1:].copy()
     if d <= NARROW and X.size < ENTRIES_WORTH_THREADS:
         X = np.asfortranarray(X)
-    return problem.replace(source=MemorySource(Block(X, y, None, block.threads), "real"))
+    return problem.replace(
+        source=MemorySource(DenseBlock(X, Response(y), block.threads), Squared().summarise)
+    )
 
 
 def _triangle(block: Block) -> Array:
     """R of (x, y) = Q R. Q only turns the residuals, so R's d + 1 rows do the work of them all."""
-    assert block.y is not None
+    assert block.response.y is not None
     triangle, step = np.empty((0, block.d + 1)), max(ROWS_PER_TRIANGLE, 8 * block.d)
     for start in range(0, block.n, step):
-        rows = np.hstack([block.X[start : start + step], block.y[start : start + step]])
+        rows = np.hstack([block.X[start : start + step], block.response.y[start : start + step]])
         triangle = np.asarray(np.linalg.qr(np.vstack([triangle, rows]), mode="r"))
     return triangle

@@ -7,11 +7,12 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._core import kernels
-from gdfast._data.blocks.base import as_block
-from gdfast._data.sources.base import MemorySource
+from gdfast._data.blocks import as_block
+from gdfast._data.sources.arrays import MemorySource
 from gdfast._data.threads import thread_count
 from gdfast._data.validation import FLOAT64, as_floats, require_finite
-from gdfast._problem.problem import Problem, flattened
+from gdfast._problem.problem import Problem
+from gdfast._problem.transform import flattened
 from gdfast._types import Array, Matrix
 from gdfast.losses import Loss, as_loss
 from gdfast.optimizers import require_writable
@@ -37,12 +38,18 @@ class Objective:
         n_jobs: int | None = None,
     ) -> None:
         loss = as_loss(loss)
-        self._block = as_block(X, y, sample_weight, loss.targets, thread_count(n_jobs))
+        self._block = as_block(X, y, sample_weight, thread_count(n_jobs))
         self._cost = problem = Problem(
-            MemorySource(self._block, loss.targets), loss, l2, l1, fit_intercept
+            MemorySource(self._block, loss.summarise),
+            loss,
+            l2=l2,
+            l1=l1,
+            fit_intercept=fit_intercept,
         )
         # Zero times a NaN or an infinity is a NaN, so one fast pass checks every entry.
-        if not np.isfinite(self._block.loss_gradient(problem.code, problem.zeros()[:1])[1]).all():
+        if not np.isfinite(
+            self._block.loss_gradient(problem.row_loss, problem.zeros()[:1])[1]
+        ).all():
             self._block.require_finite()
         self._shape = problem.k, problem.d + 1
         self._same_layout = problem.k == 1 and problem.fit_intercept
@@ -59,8 +66,8 @@ class Objective:
                 raise ValueError("out must not share memory with theta")
         inner = self._inward(theta)
         value, gradient = self._evaluate(inner, rows)
-        if self._cost.l1:
-            kernels.add_l1_subgradient(inner, gradient, self._cost.l1)
+        if self._cost.penalty.l1:
+            kernels.add_l1_subgradient(inner, gradient, self._cost.penalty.l1)
         if out is None:
             return value, self._outward(gradient, theta)
         out[...] = self._outward(gradient, theta)
@@ -73,8 +80,8 @@ class Objective:
         inner = self._inward(self._checked("theta", theta))
         value, gradient = self._evaluate(inner, rows)
         stepped = kernels.add_multiple(inner, -rate, gradient)
-        if self._cost.l1:
-            kernels.soft_threshold_coefficients(stepped, rate * self._cost.l1)
+        if self._cost.penalty.l1:
+            kernels.soft_threshold_coefficients(stepped, rate * self._cost.penalty.l1)
         theta[...] = self._outward(stepped, theta)
         return value
 
@@ -84,18 +91,22 @@ class Objective:
         inner, along = self._inward(self._checked("theta", theta)), self._inward(direction)
         require_finite("theta", inner)
         require_finite("direction", along)
-        product = self._block.hessp(problem.code, inner, along)
-        kernels.penalise(along, product, 1 / problem.source.targets.weight, problem.ridge, 0.0)
+        product = self._block.hessp(problem.row_loss, inner, along)
+        kernels.penalise(
+            along, product, 1 / problem.source.targets.weight, problem.penalty.hessian, 0.0
+        )
         return self._outward(product, direction)
 
     def _evaluate(self, theta: Array, rows: Any) -> tuple[float, Array]:
         block, problem, gradient = self._block, self._cost, np.empty(self._shape)
         order = None if rows is None else self._as_rows(rows)
         total, weight = kernels.sum_loss(
-            block.rows, problem.code.kernel(), theta, gradient, order, block.threads
+            block.rows, problem.row_loss.kernel(), theta, gradient, order, block.threads
         )
         share = 1 / weight if weight else 0.0
-        value = total * share + kernels.penalise(theta, gradient, share, problem.ridge, problem.l1)
+        value = total * share + kernels.penalise(
+            theta, gradient, share, problem.penalty.hessian, problem.penalty.l1
+        )
         if not math.isfinite(value):
             require_finite("theta", flattened(theta, True))
         return value, gradient

@@ -35,7 +35,8 @@ class Moments:
             return other if self.weight == 0 else self
         # The lighter one's share is the one that must not be lost to rounding.
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
-        weight, columns = self.weight + other.weight, np.empty(self.columns.shape)
+        weight = self.weight + other.weight
+        columns = np.empty(self.columns.shape)
         kernels.merge_moments(heavy.columns, light.columns, light.weight / weight, columns)
         return Moments(self.rows + other.rows, weight, columns)
 

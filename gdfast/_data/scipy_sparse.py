@@ -15,9 +15,9 @@ def is_sparse(X: Any) -> bool:
     return scipy_sparse is not None and bool(scipy_sparse.issparse(X))
 
 
-def parts(X: Any) -> tuple[Array, Array, Array, int]:
-    """What the kernels borrow. The row bounds are a copy, which the caller cannot spoil later."""
-    return X.data, X.indices, X.indptr.astype(np.int64), X.shape[1]
+def kernel_rows(X: Any, y: Array | None = None, weights: Array | None = None) -> kernels.Rows:
+    starts = X.indptr.astype(np.int64)  # a copy, which the caller cannot spoil later
+    return kernels.csr_rows(X.data, X.indices, starts, X.shape[1], y, weights)
 
 
 def from_parts(values: Array, columns: Array, starts: Array, shape: tuple[int, int]) -> Any:
@@ -64,7 +64,7 @@ def _checked(X: Any, shape: tuple[int, int], threads: int) -> Any:
     checked = from_parts(
         np.ascontiguousarray(as_floats("X", X.data[:stored])), columns, starts, shape
     )
-    outside, unordered = kernels.inspect_indices(kernels.csr_rows(*parts(checked)), threads)
+    outside, unordered = kernels.inspect_indices(kernel_rows(checked), threads)
     if outside:
         entry = int(np.argmax((columns < 0) | (columns >= shape[1])))
         raise ValueError(

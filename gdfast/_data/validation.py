@@ -7,7 +7,9 @@ import numpy as np
 
 from gdfast._types import Array
 
-FLOAT64, FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+FLOAT32 = np.dtype(np.float32)
+SLAB_ENTRIES = 2**18  # converted at a time: few enough to stay in cache
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
@@ -26,6 +28,16 @@ def is_memory_mapped(array: Any) -> bool:
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array, mmap.mmap)
+
+
+def needs_slabs(X: Any) -> bool:
+    """A memory map that the kernels cannot read where it lies, and must not be loaded whole."""
+    return isinstance(X, np.ndarray) and not is_native_float(X) and is_memory_mapped(X)
+
+
+def rows_per_slab(X: Array) -> int:
+    require_table(X.shape)
+    return int(SLAB_ENTRIES // X.shape[1] + 1)
 
 
 def place(position: tuple[int, ...], first_row: int = 0, names: Any = None) -> str:

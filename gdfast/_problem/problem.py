@@ -2,82 +2,81 @@
 
 import copy
 import math
-from functools import cached_property
 from operator import methodcaller
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from gdfast import _checks
-from gdfast._core import kernels
-from gdfast._data.blocks.base import LossCode
+from gdfast._data.blocks import Block
+from gdfast._data.sources.arrays import MemorySource
 from gdfast._data.sources.base import Source
+from gdfast._problem.penalty import Penalty
 from gdfast._types import Array
 from gdfast.losses import Loss
 
 
 class Problem:
-    """Mean loss plus penalties, for parameters of shape (k, d + 1).
+    """Mean loss plus penalty, for parameters of shape (k, d + 1).
 
     The intercept applies to the source's rows as it serves them, with its origin subtracted.
     Without `fit_intercept` the intercept's place stays, and holds 0.
     """
 
-    def __init__(self, source: Source, loss: Loss, l2: Any, l1: Any, fit_intercept: Any) -> None:
-        self.source, self.loss, self.code = source, loss, loss.code()
-        self.l2, self.l1 = _checks.real("l2", l2), _checks.real("l1", l1)
+    def __init__(self, source: Source, loss: Loss, *, l2: Any, l1: Any, fit_intercept: Any) -> None:
+        self.source = source
+        self.loss = loss
+        self.row_loss = loss.row_loss()
+        self.k = loss.outputs(source.targets)
+        self.d = source.d
+        self.penalty = Penalty(_checks.real("l2", l2), _checks.real("l1", l1), self.d)
         self.fit_intercept = _checks.flag("fit_intercept", fit_intercept)
-        self.k, self.d = loss.outputs(source.targets), source.d
-        if loss.targets == "classes" and self.k > 100 * np.count_nonzero(source.targets.sums) + 900:
-            raise ValueError(f"y goes up to {self.k - 1} but skips most labels; number them 0..k-1")
-        _checks.fits_in_memory(
-            "each copy of the coefficients",
-            self.k * self.d,
-            "use fewer columns or outputs",
-        )
-
-    @cached_property
-    def ridge(self) -> Array:
-        """Each column's L2 penalty."""
-        ridge = np.empty(self.d)
-        ridge.fill(self.l2)
-        return ridge
+        fix = "use fewer columns or outputs"
+        _checks.fits_in_memory("each copy of the coefficients", self.k * self.d, fix)
 
     def replace(self, **changes: Any) -> Self:
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed
 
-    def shifted(self, origin: Array | None) -> Self:
-        return self if origin is None else self.replace(source=self.source.shifted(origin))
+    def on_block(self, block: Block) -> Self:
+        return self.replace(source=MemorySource(block, self.loss.summarise), d=block.d)
 
-    def value(self, theta: Array, code: LossCode | None = None) -> float:
-        total = self.source.total(methodcaller("loss", code or self.code, theta))
-        return self.from_total(total, theta)
+    def unpenalised(self) -> Self:
+        return self.replace(penalty=Penalty(0.0, 0.0, self.d))
+
+    def smoothed(self, width: float) -> Self:
+        """With a piecewise loss's Moreau envelope of this width."""
+        return self.replace(row_loss=self.row_loss._replace(width=width))
+
+    def value(self, theta: Array) -> float:
+        return self.from_total(self.source.total(methodcaller("loss", self.row_loss, theta)), theta)
 
     def from_total(self, summed_loss: float, theta: Array) -> float:
-        return summed_loss / self.source.targets.weight + self.penalty(theta)
-
-    def penalty(self, theta: Array) -> float:
-        return kernels.penalise(theta, None, 1.0, self.ridge, self.l1)
+        return summed_loss / self.source.targets.weight + self.penalty.value(theta)
 
     def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
-        """The gradient leaves out the L1 penalty."""
-        total, gradient = self.source.total(methodcaller("loss_gradient", self.code, theta))
-        share = 1 / self.source.targets.weight
-        penalty = kernels.penalise(theta, gradient, share, self.ridge, self.l1)
-        return total * share + penalty, gradient
+        """The gradient leaves out the part of the penalty that is not smooth."""
+        total, gradient = self.source.total(methodcaller("loss_gradient", self.row_loss, theta))
+        per_weight = 1 / self.source.targets.weight
+        penalty = self.penalty.regularise(theta, gradient, per_weight)
+        return total * per_weight + penalty, gradient
+
+    def hessp(self, theta: Array, direction: Array) -> Array:
+        product: Array = self.source.total(methodcaller("hessp", self.row_loss, theta, direction))
+        self.penalty.regularise(direction, product, 1 / self.source.targets.weight)
+        return product
 
     def zeros(self) -> Array:
         return np.zeros((self.k, self.d + 1))
 
-    def constant(self) -> Array:
+    def constant_model(self) -> Array:
         theta = self.zeros()
         if self.fit_intercept:
-            theta[:, -1] = self.loss.constant(self.source.targets)
+            theta[:, -1] = self.loss.best_intercepts(self.source.targets)
         return theta
 
-    def refuse_non_finite(self) -> None:
+    def refuse_non_finite(self) -> NoReturn:
         """Explain a cost that is not finite before any step has been taken."""
         self.source.require_finite()
         raise ValueError("the cost overflows at the start: rescale X, y or init")
@@ -85,25 +84,9 @@ class Problem:
     def separation_level(self) -> float:
         """A cost below this shows that it has no finite minimum."""
         targets = self.source.targets
+        misclassified_row = math.log(2) * targets.lightest / targets.weight  # costs at least this
         if self.fit_intercept and self.loss.lacks_minimum(targets):
-            return math.log(2) * targets.lightest / targets.weight
-        if self.loss.reaches_zero or not self.loss.nonnegative or self.ridge.any() or self.l1:
+            return misclassified_row
+        if self.loss.reaches_zero or not self.loss.nonnegative or not self.penalty.is_zero:
             return -math.inf
-        # One row on the wrong side would cost more than this.
-        return 0.5 * math.log(2) * targets.lightest / targets.weight
-
-
-def recentred(theta: Array, origin: Array | None, sign: float = 1.0) -> Array:
-    """The same model, for rows less sign * origin. Takes stacks of parameters too."""
-    if origin is None:
-        return theta
-    theta = theta.copy()
-    kernels.move_intercepts(theta.reshape(-1, theta.shape[-1]), origin, sign)
-    return theta
-
-
-def flattened(theta: Array, fit_intercept: bool) -> Array:
-    """The public layout: all the coefficients, then the intercepts."""
-    *stack, k, width = theta.shape
-    coefficients = theta[..., :-1].reshape(*stack, k * (width - 1))
-    return np.concatenate([coefficients, theta[..., -1]], -1) if fit_intercept else coefficients
+        return misclassified_row / 2

@@ -7,23 +7,20 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gdfast._data import scipy_sparse as sparse
-from gdfast._data.blocks.base import Block, as_features
-from gdfast._data.sources.base import SLAB_ENTRIES
+from gdfast._data.blocks import as_features
 from gdfast._data.sources.dask import aligned, is_dask, whole_rows
 from gdfast._data.threads import thread_count
-from gdfast._data.validation import column_names, is_memory_mapped, is_native_float, require_table
+from gdfast._data.validation import column_names, needs_slabs, rows_per_slab
 from gdfast._types import Array, Matrix
+from gdfast.losses import Loss
 
-PROBABILISTIC = ("logistic", "softmax")
-COLUMNS_PER_ENTRY = 8
-TWO_CLASS = ("logistic", "hinge", "squared_hinge")
+ROWS_WORTH_THREADS = 64  # asking how many cores there are takes as long as scoring these
 
 
 class Model(NamedTuple):
     coef: Array  # (d,) or (k, d)
     intercept: Any
-    loss_name: str
+    loss: Loss
     negative_label: int = 0
     names: tuple[str, ...] | None = None
 
@@ -31,22 +28,12 @@ class Model(NamedTuple):
 Link: TypeAlias = Callable[[Model, Array], Array]
 
 
-def _joined(coef: Array, intercept: Any) -> Array:
-    theta = np.empty((1 if coef.ndim == 1 else len(coef), coef.shape[-1] + 1))
-    theta[:, :-1], theta[:, -1] = coef, intercept
-    return theta
-
-
 def scores(model: Model, z: Array) -> Array:
     return z[:, 0] if z.shape[1] == 1 else z
 
 
 def targets(model: Model, z: Array) -> Array:
-    if model.loss_name == "softmax" or (model.loss_name in TWO_CLASS and z.shape[1] > 1):
-        return np.asarray(z.argmax(axis=1))
-    if model.loss_name in TWO_CLASS:
-        return np.where(z[:, 0] > 0, 1, model.negative_label)
-    return scores(model, np.exp(z, out=z) if model.loss_name == "poisson" else z)
+    return model.loss.predict(z, model.negative_label)
 
 
 def _below_the_top(z: Array) -> Array:
@@ -79,9 +66,8 @@ def predict(model: Model, X: Matrix, link: Link, n_jobs: int | None = None) -> A
         if is_dask(X):
             return _predict_lazily(model, whole_rows(X), link)
         require_same_names(model.names, column_names(X))
-    if isinstance(X, np.ndarray) and not is_native_float(X) and is_memory_mapped(X) and len(X):
-        require_table(X.shape)
-        step = SLAB_ENTRIES // X.shape[1] + 1
+    if needs_slabs(X) and len(X):
+        step = rows_per_slab(X)
         starts = range(0, len(X), step)
         return np.concatenate([_predict(model, link, n_jobs, X[i : i + step], i) for i in starts])
     return _predict(model, link, n_jobs, X)
@@ -101,22 +87,12 @@ def _require_width(model: Model, d: int) -> None:
         raise ValueError(f"X has {d} columns, but the fit had {model.coef.shape[-1]}")
 
 
-def _scores(model: Model, block: Block) -> Array:
-    coef = model.coef
-    if block.sparse and 0 < COLUMNS_PER_ENTRY * block.stored < block.d:
-        # A column for each entry, which spares a copy of all the coefficients.
-        X, places = block.X, np.arange(block.stored)
-        coef = coef.take(X.indices, -1)
-        block = Block(sparse.from_parts(X.data, places, X.indptr, (block.n, block.stored)))
-    return block.matvec(_joined(coef, model.intercept))
-
-
 def _predict(model: Model, link: Link, n_jobs: int | None, X: Matrix, first_row: int = 0) -> Array:
-    features = as_features(X, 1, first_row)
+    make_block, features = as_features(X, 1, first_row)
     _require_width(model, features.shape[1])
-    threads = thread_count(n_jobs) if features.shape[0] > 64 else 1
-    block = Block(features, threads=threads, first_row=first_row, names=model.names)
-    z = _scores(model, block)
+    threads = thread_count(n_jobs) if features.shape[0] > ROWS_WORTH_THREADS else 1
+    block = make_block(features, threads=threads, first_row=first_row, names=model.names)
+    z = block.scores(model.coef.reshape(-1, block.d), model.intercept)
     if not math.isfinite(z.sum()):
         block.require_finite()
     return link(model, z)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gdfast._results import predict as _predict
 from gdfast._types import Array, Matrix
-from gdfast.losses import from_name
+from gdfast.losses import as_loss, from_name
 
 FORMAT_VERSION = 1
 
@@ -106,7 +106,7 @@ class Result(Outcome):
 
     def predict_proba(self, X: Matrix) -> Any:
         """One column for each class, for the logistic and softmax losses."""
-        if self.loss_name not in _predict.PROBABILISTIC:
+        if not self._model().loss.has_probabilities:
             raise ValueError(f"the {self.loss_name} loss gives no probabilities")
         return _predict.predict(self._model(), X, _predict.probabilities)
 
@@ -116,8 +116,9 @@ class Result(Outcome):
         return {"loss": loss, "l2": self.l2, "l1": self.l1, "fit_intercept": self.fit_intercept}
 
     def _model(self) -> _predict.Model:
+        loss = as_loss(from_name(self.loss_name, self.loss_settings))
         return _predict.Model(
-            self.coef, self.intercept, self.loss_name, self.negative_label, self.feature_names
+            self.coef, self.intercept, loss, self.negative_label, self.feature_names
         )
 
     def __repr__(self) -> str:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gdfast import _checks
 from gdfast._api.fit import OPTION_NAMES, Options, as_init, cost_of, fit, make_result, sgd_settings
 from gdfast._data.scipy_sparse import is_sparse
-from gdfast._data.sources.base import array_source
+from gdfast._data.sources.arrays import array_source
 from gdfast._data.threads import thread_count
 from gdfast._data.validation import column_names
 from gdfast._results import predict as _predict
@@ -104,7 +104,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             for number, task in enumerate(problems):
                 options = Options(*_read_settings(self))
                 options.loss, options.random_state = task["loss"], _IN_STREAM
-                kind, threads = as_loss(options.loss).targets, thread_count(self.n_jobs)
+                kind, threads = as_loss(options.loss).summarise, thread_count(self.n_jobs)
                 source = array_source(X, task["y"], task["sample_weight"], kind, threads)
                 problem = cost_of(options, source)
                 problem.k = outputs or problem.k
@@ -152,7 +152,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
         self._check_columns(X)
-        model = _predict.Model(self.coef_, self.intercept_, self.result_.loss_name)
+        model = _predict.Model(self.coef_, self.intercept_, self.result_._model().loss)
         return _predict.predict(model, X, link, self.n_jobs)
 
 

@@ -16,7 +16,7 @@ from gdfast._results import predict as _predict
 from gdfast._results.result import Result
 from gdfast._sklearn.base import Estimator
 from gdfast._types import Array, Matrix
-from gdfast.losses import Loss, as_loss
+from gdfast.losses import NAMED, Loss, as_loss
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -108,7 +108,7 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self.classes_.take((scores > 0).view("i1") if scores.ndim == 1 else scores.argmax(1))
 
     def _has_probabilities(self) -> bool:
-        return self.loss in _predict.PROBABILISTIC
+        return any(self.loss == name and loss.has_probabilities for name, loss in NAMED.items())
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Matrix) -> Any:

@@ -5,11 +5,11 @@ from itertools import islice
 
 import numpy as np
 
-from gdfast._data import sampling
 from gdfast._data.sampling import Sample
-from gdfast._data.sources.base import MemorySource
-from gdfast._problem.columns import ColumnStatistics
-from gdfast._problem.problem import Problem, recentred
+from gdfast._data.sources.arrays import MemorySource
+from gdfast._problem.prepared import ColumnStatistics, PreparedData
+from gdfast._problem.problem import Problem
+from gdfast._problem.transform import centred
 from gdfast._solvers import dual_cd as dual
 from gdfast._solvers.driver import CONVERGED, Epoch, Solver
 from gdfast._solvers.precondition.cost_model import CostModel
@@ -17,63 +17,42 @@ from gdfast._solvers.precondition.policy import PreconditionerPolicy
 from gdfast._solvers.quasi_newton.linear import SubsampledNewton
 from gdfast._solvers.quasi_newton.loop import DEFAULT_TOL, descend
 from gdfast._types import EPSILON, Array
-from gdfast.losses import Clipped
 
 KINKED_TOL = 1e-5  # the default for hinge and quantile
 ROUNDING_TOL = 1e-22  # the default for small problems: the coefficients are right to 1e-11
 MOST_SAMPLE_PASSES = 20
 
 
-def is_nonsmooth(problem: Problem) -> bool:
-    return isinstance(problem.loss, Clipped) and problem.loss.shape()[2] == 0
-
-
 class AutoSolver:
     """Its parameters are for rows less `origin`."""
 
     def __init__(self, problem: Problem) -> None:
-        source, self.cost_model, self.sample, moments = (
-            problem.source,
-            CostModel(problem),
-            None,
-            None,
-        )
+        self.cost_model = CostModel(problem)
         self.cost_model.consider_diagonal(problem)
-        is_tall = self.cost_model.starts_with_matrix and self.cost_model.sample_size < source.n
-        if is_tall and source.resident is not None and not source.sparse:
-            # The sample's moments serve as well as the true ones, unless it misses a column.
-            self.sample = sampling.draw_evenly(source, self.cost_model.sample_size)
-            try:
-                moments = self.sample.block.moments()
-            except ValueError:  # raised again below, with the row's true number
-                moments = None
-        if moments is None or not moments.variance.all():
-            moments = source.moments()
-        self.origin = moments.origin() if problem.fit_intercept else None
-        if self.sample is not None:
-            self.sample = self.sample._replace(block=self.sample.block.shifted(self.origin))
-        self.raw_problem, self.problem = problem, problem.shifted(self.origin)
-        self.columns = ColumnStatistics(moments, self.origin, problem)
+        size = self.cost_model.sample_size if self.cost_model.starts_with_matrix else None
+        data = PreparedData(problem.source, problem.fit_intercept, size)
+        self.sample, self.origin, self.columns = data.sample, data.origin, data.columns
+        self.raw_problem, self.problem = problem, problem.replace(source=data.source)
 
     def default_tol(self) -> float:
-        if is_nonsmooth(self.problem):
+        if not self.problem.loss.is_smooth:
             return KINKED_TOL
         return ROUNDING_TOL if self.cost_model.is_small else DEFAULT_TOL
 
     def start(self, init: Array | None) -> tuple[Array, bool]:
         """Where to begin, and whether that is the constant model. `init` is in raw units."""
         problem = self.problem
-        theta = problem.constant() if init is None else recentred(init, self.origin)
+        theta = problem.constant_model() if init is None else centred(init, self.origin)
         theta = self.columns.without_constants(theta)
-        if problem.loss.name == "softmax" and not problem.l1:
+        if problem.loss.couples_outputs and not problem.penalty.l1:
             theta = theta - theta.mean(axis=0)
-        if init is not None and not problem.value(theta) <= problem.value(problem.constant()):
-            return problem.constant(), True  # far out, the curvature is no guide
+        if init is not None and not problem.value(theta) <= problem.value(problem.constant_model()):
+            return problem.constant_model(), True  # far out, the curvature is no guide
         return theta, init is None
 
     def solve(self, init: Array | None, tol: float) -> Solver:
         theta, is_constant = self.start(init)
-        if isinstance(self.problem.loss, Clipped):
+        if self.problem.loss.has_linear_parts:
             return self._smoothed(theta, tol)
         return self._descend(self.problem, theta, tol, warm_up=is_constant)
 
@@ -101,7 +80,7 @@ class AutoSolver:
     def _smoothed(self, theta: Array, tol: float) -> Solver:
         """Descend on ever narrower smoothings of a loss with straight parts."""
         problem = self.problem
-        _, low, high, final, _ = problem.code
+        _, low, high, final, _ = problem.row_loss
         value = problem.value(theta)
         if not math.isfinite(value):
             self.raw_problem.refuse_non_finite()
@@ -114,7 +93,7 @@ class AutoSolver:
                 return
         width = 1 / problem.loss.curvature(problem.source.targets, value)
         while width > 2 * final:
-            smooth = problem.replace(code=problem.code._replace(width=width))
+            smooth = problem.smoothed(width)
             # Tight enough to trust the gap below, which holds at the smooth minimum.
             for epoch in self._descend(smooth, theta, 0.01 * max(enough, KINKED_TOL**2), warm_up):
                 if epoch.params is not theta:
@@ -122,7 +101,7 @@ class AutoSolver:
                 if epoch.termination is None:
                     yield Epoch(theta, value)
             # The smooth cost is convex in the width, so its tangent there bounds the minimum.
-            wider = problem.value(theta, problem.code._replace(width=2 * width))
+            wider = problem.smoothed(2 * width).value(theta)
             gap = value - epoch.loss - (1 - final / width) * (epoch.loss - wider)
             floor = 16 * EPSILON * (high - low) * _score_size(problem, self.columns, theta)
             goal = (enough if final == 0 else 0.0) * value + floor
@@ -145,7 +124,7 @@ def _score_size(problem: Problem, columns: ColumnStatistics, theta: Array) -> fl
 def _sample_cost(curvature: PreconditionerPolicy) -> Problem:
     assert curvature.sample is not None
     problem = curvature.problem
-    return problem.replace(source=MemorySource(curvature.sample.block, problem.loss.targets))
+    return problem.replace(source=MemorySource(curvature.sample.block, problem.loss.summarise))
 
 
 def _minimum_of_sample(curvature: PreconditionerPolicy, theta: Array) -> Array:
@@ -153,14 +132,15 @@ def _minimum_of_sample(curvature: PreconditionerPolicy, theta: Array) -> Array:
     curvature.build(theta)
     assert curvature.sample is not None and curvature.model is not None
     block, columns = curvature.sample.block, curvature.columns
-    if not (block.weights is not None and block.weights.any()):
+    if not (block.response.weights is not None and block.response.weights.any()):
         return theta
     problem = _sample_cost(curvature)
     if not curvature.is_constant:
         # One imagined row for each column keeps a separable sample from running away.
         moments = columns.moments
         typical = columns.variance[:-1] * moments.rows / np.maximum(moments.nonzero, 1.0)
-        problem = problem.replace(ridge=problem.ridge + curvature.model.level * typical / block.n)
+        ridge = curvature.model.level * typical / block.n
+        problem = problem.replace(penalty=problem.penalty.plus_ridge(ridge))
     inner = PreconditionerPolicy(problem, columns, CostModel(problem), Sample(block, 1.0))
     inner.use_matrix, inner.model, inner.built_with = True, curvature.model, curvature.built_with
     method, tol = SubsampledNewton(inner), 0.2 * problem.d / block.n

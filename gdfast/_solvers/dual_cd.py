@@ -10,7 +10,7 @@ import numpy as np
 
 from gdfast._core import dot, kernels
 from gdfast._data.shuffle import row_orders
-from gdfast._problem.columns import ColumnStatistics
+from gdfast._problem.prepared import ColumnStatistics
 from gdfast._problem.problem import Problem
 from gdfast._solvers.driver import Epoch
 from gdfast._solvers.precondition.cost_model import CostModel
@@ -25,10 +25,15 @@ INTERCEPT_SHARE = 0.01  # of a row's squared length: more would tie all the rows
 
 def pays(problem: Problem, cost_model: CostModel, columns: ColumnStatistics) -> bool:
     source = problem.source
-    if not source.sparse or source.resident is None or problem.l1 or not problem.l2:
+    if (
+        not source.work.storage.skips_zeros
+        or not source.in_memory
+        or problem.penalty.l1
+        or not problem.penalty.l2
+    ):
         return False
     # The epochs needed grow with how far one row can move its own score.
-    stiffness = float(columns.square[:-1].sum()) / (problem.l2 * source.n)
+    stiffness = float(columns.square[:-1].sum()) / (problem.penalty.l2 * source.n)
     return not cost_model.starts_with_matrix or (problem.d > NARROW and stiffness < STIFFEST)
 
 
@@ -39,14 +44,14 @@ class Dual:
     """
 
     def __init__(self, problem: Problem) -> None:
-        block = problem.source.resident
-        assert block is not None and block.y is not None
+        block = problem.source.whole()
+        assert block is not None and block.response.y is not None
         self.problem, self.block, self.rng = problem, block, np.random.default_rng(0)
-        y = block.y[:, 0].astype(float)
-        self.kinks = np.where(y > 0, 1.0, -1.0) if problem.loss.targets == "binary" else y
-        self.theta, self.slopes = problem.constant(), np.zeros(block.n)
+        y = block.response.y[:, 0].astype(float)
+        self.kinks = np.where(y > 0, 1.0, -1.0) if problem.loss.classifies else y
+        self.theta, self.slopes = problem.constant_model(), np.zeros(block.n)
         self.norms = block.matvec(np.append(np.ones(problem.d), 0.0)[None], squared=True)[:, 0]
-        self.reach = 1 / (problem.l2 * problem.source.targets.weight)
+        self.reach = 1 / (problem.penalty.l2 * problem.source.targets.weight)
         share = INTERCEPT_SHARE * problem.fit_intercept
         self.intercept_reach = share * self.reach * float(self.norms.mean())
 
@@ -62,14 +67,18 @@ class Dual:
 
     def _visit(self, rows: Array) -> Array:
         state = self.theta[0], self.slopes, self.norms, self.reach, self.intercept_reach
-        return rows[: kernels.ascend(self.block.rows, self.problem.code.kernel(), rows, *state)]
+        return rows[: kernels.ascend(self.block.rows, self.problem.row_loss.kernel(), rows, *state)]
 
     def _pulls(self) -> Array:
-        return self.slopes if self.block.weights is None else self.slopes * self.block.weights
+        return (
+            self.slopes
+            if self.block.response.weights is None
+            else self.slopes * self.block.response.weights
+        )
 
     def _value(self, pulls: Array, coef: Array) -> float:
         linear = dot(pulls, self.theta[0, -1] - self.kinks) / self.problem.source.targets.weight
-        return linear - 0.5 * self.problem.l2 * dot(coef, coef)
+        return linear - 0.5 * self.problem.penalty.l2 * dot(coef, coef)
 
     def estimate(self) -> float:
         """Of the minimum. Takes no pass."""

@@ -8,14 +8,13 @@ from itertools import islice
 
 import numpy as np
 
-from gdfast._problem.problem import Problem, recentred
-from gdfast._problem.subset import chosen_columns
+from gdfast._problem.problem import Problem
+from gdfast._problem.transform import ColumnSubset, centred, uncentred
 from gdfast._solvers.auto import AutoSolver
 from gdfast._solvers.driver import CONVERGED, Epoch, Solver
 from gdfast._solvers.precondition.cost_model import MOST_SAMPLE_ENTRIES
 from gdfast._solvers.quasi_newton.loop import DEFAULT_TOL
 from gdfast._types import Array
-from gdfast.losses import Clipped
 
 FEWEST_COLUMNS = 256
 FIRST_CHOICE = 64
@@ -27,10 +26,10 @@ def pays(problem: Problem) -> bool:
     """At most as many columns as rows end up in use. Passes over sparse rows are cheap already."""
     source = problem.source
     return (
-        problem.l1 > 0
+        problem.penalty.l1 > 0
         and problem.d >= max(FEWEST_COLUMNS, 2 * source.n)
-        and source.resident is not None
-        and not (source.sparse or isinstance(problem.loss, Clipped))
+        and source.in_memory
+        and not (source.work.storage.skips_zeros or problem.loss.has_linear_parts)
     )
 
 
@@ -71,22 +70,24 @@ def solve(solver: AutoSolver, init: Array | None, tol: float) -> Solver:
         if better is None:
             break
         theta, is_fresh = better, False
-    yield from solver.solve(None if is_fresh else recentred(theta, solver.origin, -1.0), tol)
+    yield from solver.solve(None if is_fresh else uncentred(theta, solver.origin), tol)
 
 
 def _room(solver: AutoSolver, gradient: Array) -> Array:
     """How far each column is from coming into use, in units of its standard deviation."""
     problem, columns = solver.problem, solver.columns
     pull = gradient[:, :-1] - columns.mean[:-1] * gradient[:, -1:] * problem.fit_intercept
-    room: Array = (problem.l1 - np.abs(pull).max(axis=0)) / np.sqrt(columns.variance[:-1])
+    room: Array = (problem.penalty.l1 - np.abs(pull).max(axis=0)) / np.sqrt(columns.variance[:-1])
     room[~columns.free[:-1]] = np.inf
     return room
 
 
 def _minimum_within(solver: AutoSolver, columns: Array, theta: Array, tol: float) -> Array | None:
-    subset = chosen_columns(solver.raw_problem, columns)
-    inner, init = AutoSolver(subset.problem), subset.narrowed(recentred(theta, solver.origin, -1.0))
+    subset = ColumnSubset(
+        solver.raw_problem, columns, solver.raw_problem.source.whole().take_columns(columns)
+    )
+    inner, init = AutoSolver(subset.problem), subset.narrowed(uncentred(theta, solver.origin))
     *_, last = islice(inner.solve(init, tol), MOST_PASSES)
     if last.termination is not CONVERGED:
         return None
-    return recentred(subset.widened(recentred(last.params, inner.origin, -1.0)), solver.origin)
+    return centred(subset.widened(uncentred(last.params, inner.origin)), solver.origin)

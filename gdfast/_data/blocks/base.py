@@ -1,145 +1,161 @@
-"""Rows in memory, and the kernels' sums over them."""
+"""What every block of rows can do, whatever its storage."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from gdfast._core import kernels
-from gdfast._data import scipy_sparse as sparse
 from gdfast._data.moments import Moments
-from gdfast._data.targets import TargetKind, as_targets, as_weights
-from gdfast._data.validation import (
-    as_floats,
-    column_names,
-    place,
-    refuse_non_finite,
-    require_finite,
-    require_table,
-)
+from gdfast._data.targets import Response
+from gdfast._data.work import Storage
 from gdfast._types import Array, Matrix
 
-VALUES_PER_SLAB = 2**21
-WIDTH_FOR_BLAS = 1500  # from here on it makes a Gram matrix faster than the kernels
+VALUES_PER_SLAB = 2**21  # 16 MB
+NO_RESPONSE = Response()
 
 
-class LossCode(NamedTuple):
-    name: str
-    low: float = 0.0
+class RowLoss(NamedTuple):
+    """A loss as the kernels know it. Unlike their own type, it can be sent to another machine."""
+
+    function: str  # <function>_terms in src/model/losses.pxi, or softmax
+    low: float = 0.0  # a piecewise loss is quadratic until its derivative reaches low or high
     high: float = 0.0
-    width: float = 0.0
-    damping: float = 0.0
+    width: float = 0.0  # one over the curvature there
+    damping: float = 0.0  # how much curvature its linear parts are granted, from 0 to 1
 
     def kernel(self) -> kernels.LossFunction:
         return kernels.LossFunction(
-            self.name, low=self.low, high=self.high, width=self.width, damping=self.damping
+            self.function, low=self.low, high=self.high, width=self.width, damping=self.damping
         )
 
 
-class Block:
-    """Checked X (dense or CSR), y of shape (n, outputs) and weights.
+class Block(ABC):
+    """A checked X with its response. In the products, (X, 1) is X with a column of ones."""
 
-    Dense rows have `origin` subtracted as they are read.
-    """
+    storage: ClassVar[Storage]
+    stored: int  # entries
+    rows: kernels.Rows
 
     def __init__(
         self,
         X: Matrix,
-        y: Array | None = None,
-        weights: Array | None = None,
+        response: Response = NO_RESPONSE,
         threads: int = 1,
-        origin: Array | None = None,
         first_row: int = 0,
         names: tuple[str, ...] | None = None,
+        origin: Array | None = None,
     ) -> None:
-        self.X, self.y, self.weights, self.threads = X, y, weights, threads
-        self.origin, self.first_row, self.names = origin, first_row, names
+        """`first_row` and `names` are for messages. `origin` is subtracted as rows are read."""
+        self.X = X
+        self.response = response
+        self.threads = threads
+        self.first_row = first_row
+        self.names = names
+        self.origin = origin
         self.n: int = X.shape[0]
         self.d: int = X.shape[1]
-        self.sparse = not isinstance(X, np.ndarray)
-        self.stored: int = len(X.data) if self.sparse else X.size
-        if self.sparse:
-            self.rows = kernels.csr_rows(*sparse.parts(X), y, weights)
-        else:
-            self.rows = kernels.dense_rows(X, y, weights, origin)
+        self._borrow()
+
+    @abstractmethod
+    def _borrow(self) -> None:
+        """Set `stored` and `rows`."""
+
+    @abstractmethod
+    def _copy_rows(self, rows: Array) -> Matrix: ...
+
+    @abstractmethod
+    def _column_moments(self, rows: int, weight: float, pivot_row: int) -> Moments: ...
+
+    @abstractmethod
+    def shifted(self, origin: Array | None) -> Self:
+        """X - origin."""
+
+    @abstractmethod
+    def take_columns(self, columns: Array) -> Self:
+        """A copy of some columns, which are given in order."""
+
+    @abstractmethod
+    def outer_gram(self, weights: Array) -> Array:
+        """(X, 1) diag(weights) (X, 1)'"""
+
+    @abstractmethod
+    def row_norms(self, metric: Array, centre: Array | None) -> Array:
+        """Each row's sum of metric * (x - centre, 1)^2."""
+
+    @abstractmethod
+    def require_finite(self) -> None:
+        """Slow, so called only once a sum has come out non-finite, to say where."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Block, (self.X, self.y, self.weights, self.threads, self.origin)
+        return type(self), (self.X, self.response, self.threads, 0, None, self.origin)
 
-    def _with(self, X: Matrix, weights: Array | None, origin: Array | None) -> "Block":
-        return Block(X, self.y, weights, self.threads, origin, self.first_row, self.names)
+    def _with(self, X: Matrix, response: Response, origin: Array | None) -> Self:
+        return type(self)(X, response, self.threads, self.first_row, self.names, origin)
 
-    def reweighted(self, weights: Array | None) -> "Block":
-        return self._with(self.X, weights, self.origin)
+    def reweighted(self, weights: Array | None) -> Self:
+        return self._with(self.X, self.response._replace(weights=weights), self.origin)
 
-    def in_row_order(self) -> "Block":
-        """A copy, if the entries of a row lie apart."""
-        if self.sparse or self.d == 1 or self.X.strides[1] == self.X.itemsize:
-            return self
-        return self._with(np.ascontiguousarray(self.X), self.weights, self.origin)
+    def for_row_access(self) -> Self:
+        """The same rows, stored so that each is quick to read alone."""
+        return self
 
-    def shifted(self, origin: Array | None) -> "Block":
-        """X - origin. If sparse, the columns that move must have no zeros."""
-        if origin is None:
-            return self
-        if not self.sparse:
-            total = origin if self.origin is None else self.origin + origin
-            return self._with(self.X, self.weights, total)
-        X = self.X
-        moved = sparse.from_parts(X.data - origin[X.indices], X.indices, X.indptr, X.shape)
-        return self._with(moved, self.weights, None)
+    def used_columns(self, also: Array) -> tuple[Array, Self]:
+        """The columns that store entries or are in `also`, and a block of just those."""
+        return np.arange(self.d), self
 
-    def slabs(self, width: int) -> Iterator["Block"]:
+    def slabs(self, width: int) -> Iterator[Self]:
         """Parts so short that `width` values for each of their rows take little memory."""
         step = VALUES_PER_SLAB // width + 1
         if self.n <= step:
             yield self
             return
         for start in range(0, self.n, step):
-            rows, first = slice(start, start + step), self.first_row + start
-            y, weights = (
-                None if array is None else array[rows] for array in (self.y, self.weights)
-            )
-            yield Block(self.X[rows], y, weights, self.threads, self.origin, first, self.names)
+            rows = slice(start, start + step)
+            slab = self._with(self.X[rows], self.response.take(rows), self.origin)
+            slab.first_row += start
+            yield slab
 
-    def take(self, rows: Array, multiplier: Array | float | None = None) -> "Block":
+    def take_rows(self, rows: Array, multiplier: Array | float | None = None) -> Self:
         """A copy of some rows, with their weights multiplied."""
-        if self.sparse:
-            X = self.X[rows]
-        else:
-            X = np.empty((len(rows), self.d))
-            kernels.copy_rows(self.rows, rows, X, self.threads)
-        weights = None if self.weights is None else self.weights[rows]
+        response = self.response.take(rows)
         if multiplier is not None:
-            weights = multiplier * (np.ones(len(rows)) if weights is None else weights)
-        return Block(X, None if self.y is None else self.y[rows], weights, self.threads)
+            response = response._replace(weights=multiplier * response.weights_or_ones())
+        return type(self)(self._copy_rows(rows), response, self.threads)
 
-    def loss(self, code: LossCode, theta: Array) -> float:
-        return kernels.sum_loss(self.rows, code.kernel(), theta, None, None, self.threads)[0]
+    def loss(self, loss: RowLoss, theta: Array) -> float:
+        return kernels.sum_loss(self.rows, loss.kernel(), theta, None, None, self.threads)[0]
 
-    def loss_gradient(self, code: LossCode, theta: Array) -> tuple[float, Array]:
+    def loss_gradient(self, loss: RowLoss, theta: Array) -> tuple[float, Array]:
         gradient = np.empty(theta.shape)
-        return kernels.sum_loss(self.rows, code.kernel(), theta, gradient, None, self.threads)[
-            0
-        ], gradient
+        total, _ = kernels.sum_loss(self.rows, loss.kernel(), theta, gradient, None, self.threads)
+        return total, gradient
 
-    def hessp(self, code: LossCode, theta: Array, direction: Array) -> Array:
-        product = np.empty(theta.shape)
-        kernels.sum_hessian_product(
-            self.rows, code.kernel(), theta, direction, product, self.threads
-        )
-        return product
+    def hessp(self, loss: RowLoss, theta: Array, direction: Array) -> Array:
+        """The summed loss's Hessian at theta, times the direction."""
+        out = np.empty(theta.shape)
+        kernels.sum_hessian_product(self.rows, loss.kernel(), theta, direction, out, self.threads)
+        return out
+
+    def curvatures(self, loss: RowLoss, theta: Array) -> Array:
+        """Each row's weighted second derivative, for each output."""
+        curvatures = np.empty((self.n, len(theta)))
+        kernels.score_rows(self.rows, loss.kernel(), theta, curvatures, False, self.threads)
+        return curvatures
 
     def matvec(self, theta: Array, squared: bool = False) -> Array:
+        """(X, 1) theta', with the entries of X squared if asked."""
         scores = np.empty((self.n, len(theta)))
         kernels.score_rows(self.rows, None, theta, scores, squared, self.threads)
         return scores
 
-    def curvatures(self, code: LossCode, theta: Array) -> Array:
-        """Each row's weighted second derivative, for each output."""
-        curvatures = np.empty((self.n, len(theta)))
-        kernels.score_rows(self.rows, code.kernel(), theta, curvatures, False, self.threads)
-        return curvatures
+    def scores(self, coef: Array, intercept: Any) -> Array:
+        """`matvec`, for coefficients of shape (k, d) and their intercepts."""
+        theta = np.empty((len(coef), self.d + 1))
+        theta[:, :-1] = coef
+        theta[:, -1] = intercept
+        return self.matvec(theta)
 
     def rmatvec(self, factors: Array, squared: bool = False) -> Array:
         """factors' (X, 1), for factors of shape (n, k)."""
@@ -149,93 +165,26 @@ class Block:
 
     def gram(self, weights: Array | None = None) -> Array:
         """(X, 1)' diag(weights) (X, 1), by default with the rows' own weights."""
-        gram = np.zeros((self.d + 1, self.d + 1))
-        if self.sparse or self.d < WIDTH_FOR_BLAS:
-            kernels.sum_gram(self.rows, weights, gram, self.threads)
-            return gram
-        weights = self.weights if weights is None else weights
-        for rows in np.array_split(np.arange(self.n), self.n // self.d + 1):
-            part = np.column_stack([self.take(rows).X, np.ones(len(rows))])
-            if weights is not None:
-                part *= np.sqrt(weights[rows, None])
-            gram += part.T @ part
+        gram = np.empty((self.d + 1, self.d + 1))
+        kernels.sum_gram(self.rows, weights, gram, self.threads)
         return gram
-
-    def row_products(self, weights: Array) -> Array:
-        """(X, 1) diag(weights) (X, 1)'"""
-        root = np.sqrt(weights[:-1])
-        if self.sparse:
-            scaled = self.X.multiply(root).tocsr()
-            products: Array = (scaled @ scaled.T).toarray()
-        else:
-            scaled = self.take(np.arange(self.n)).X
-            scaled *= root
-            products = scaled @ scaled.T
-        products += weights[-1]
-        return products
 
     def moments(self) -> Moments:
         """Also checks that X is finite. For a block without an origin."""
-        rows, weight, first = self.n, float(self.n), 0
-        if self.weights is not None:
-            rows, weight = int(np.count_nonzero(self.weights)), float(self.weights.sum())
-            first = int(self.weights.argmax())
-        # Sums about a value from the data lose no digits, and are exactly 0 for a constant.
-        pivot = np.zeros(self.d) if self.sparse else self.X[first].astype(np.float64)
-        moments = Moments(rows, weight, self._columns_about(pivot, weight))
-        if self.sparse and (distant := moments.distant()).any():
-            pivot = np.where(distant, self.X[[first]].toarray()[0], pivot)
-            moments.columns[1:] = self.shifted(pivot)._columns_about(pivot, weight)[1:]
-        return moments
+        weights = self.response.weights
+        if weights is None:
+            return self._column_moments(self.n, float(self.n), 0)
+        rows = int(np.count_nonzero(weights))
+        return self._column_moments(rows, float(weights.sum()), int(weights.argmax()))
 
-    def _columns_about(self, pivot: Array, weight: float) -> Array:
+    def _moments_about(self, pivot: Array, weight: float) -> Array:
+        """Sums about a row of the data lose no digits, and are exactly 0 for a constant."""
         columns = np.empty((3, self.d))
-        if (
-            extreme := kernels.column_moments(self.rows, pivot, weight, columns, self.threads)
-        ) >= 0:
+        extreme = kernels.column_moments(self.rows, pivot, weight, columns, self.threads)
+        if extreme >= 0:
             self.require_finite()
             raise ValueError(
                 f"X has values too large or too small to square in column {extreme}; rescale it "
                 "to between 1e-140 and 1e140"
             )
         return columns
-
-    def require_finite(self) -> None:
-        """Slow, so called only once a sum has come out non-finite, to say where."""
-        if not self.sparse:
-            for slab in self.slabs(self.d):
-                require_finite("X", slab.X, slab.first_row, self.names)
-        elif not (finite := np.isfinite(self.X.data)).all():
-            entry = int(finite.argmin())
-            position = sparse.row_of(self.X, entry), int(self.X.indices[entry])
-            refuse_non_finite("X", self.X.data[entry], place(position, self.first_row))
-
-
-def as_features(X: Matrix, threads: int, first_row: int = 0) -> Matrix:
-    if type(X) is not np.ndarray and sparse.is_sparse(X):
-        return sparse.as_csr(X, threads)
-    array = as_floats("X", X, first_row)
-    require_table(array.shape)
-    return array
-
-
-def as_block(
-    X: Matrix, y: Any, sample_weight: Any, kind: TargetKind, threads: int, first_row: int = 0
-) -> Block:
-    """Checks forms and shapes. The values of X and y are checked by their first sums."""
-    features = as_features(X, threads, first_row)
-    n = features.shape[0]
-    targets, weights = as_targets(y, n, kind, first_row), as_weights(sample_weight, n, first_row)
-    return Block(features, targets, weights, threads, None, first_row, column_names(X))
-
-
-def join(blocks: list[Block], threads: int) -> Block:
-    """One block of all the rows, from blocks without an origin."""
-    if len(blocks) == 1:
-        return Block(blocks[0].X, blocks[0].y, blocks[0].weights, threads)
-    matrices = [block.X for block in blocks]
-    X = sparse.stack(matrices) if any(b.sparse for b in blocks) else np.concatenate(matrices)
-    weights = None
-    if any(block.weights is not None for block in blocks):
-        weights = np.concatenate([np.ones(b.n) if b.weights is None else b.weights for b in blocks])
-    return Block(X, np.concatenate([b.y for b in blocks if b.y is not None]), weights, threads)

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._data.blocks.base import Block, as_block, join
-from gdfast._data.sources.base import Batches, SequentialSource, parts_of
-from gdfast._data.targets import TargetKind
+from gdfast._data.blocks import Block, as_block, join
+from gdfast._data.sources.base import Batches, SequentialSource, Summarise, parts_of
+from gdfast._types import Shuffler
 
-BUFFER_ENTRIES = 2**22
+BUFFER_ENTRIES = 2**22  # 32 MB
 
 
 class ChunkSource(SequentialSource):
     def __init__(
-        self, make_chunks: Callable[[], Iterable[Any]], kind: TargetKind, threads: int
+        self, make_chunks: Callable[[], Iterable[Any]], summarise: Summarise, threads: int
     ) -> None:
         if not callable(make_chunks):
             raise TypeError(
@@ -22,9 +22,9 @@ class ChunkSource(SequentialSource):
                 f"got {type(make_chunks).__name__}"
             )
         self.make_chunks = make_chunks
-        self.first_chunk: tuple[int, int, tuple[str, ...] | None] | None = None
+        self.first_chunk: tuple[tuple[int, int], tuple[str, ...] | None] | None = None
         self.first_pass: int | None = None
-        self.open(kind, threads)
+        self.open(summarise, threads)
 
     def blocks(self) -> Iterator[Block]:
         seen = 0
@@ -34,7 +34,7 @@ class ChunkSource(SequentialSource):
                     f"make_chunks must yield (X, y) or (X, y, sample_weight); chunk {number} is not"
                 )
             weights = chunk[2] if len(chunk) == 3 else None
-            block = as_block(chunk[0], chunk[1], weights, self.kind, self.threads, seen)
+            block = as_block(chunk[0], chunk[1], weights, self.threads, seen)
             seen += block.n
             if self.first_pass is not None and seen > self.first_pass:
                 self._refuse_row_count(f"at least {seen}")
@@ -58,35 +58,37 @@ class ChunkSource(SequentialSource):
         )
 
     def _check_columns(self, block: Block, number: int) -> None:
-        assert block.y is not None
-        self.first_chunk = self.first_chunk or (block.d, block.y.shape[1], block.names)
-        d, outputs, names = self.first_chunk
-        if (block.d, block.y.shape[1]) != (d, outputs):
+        shape = block.d, block.response.y.shape[1]
+        self.first_chunk = self.first_chunk or (shape, block.names)
+        first_shape, names = self.first_chunk
+        if shape != first_shape:
             raise ValueError(
-                f"chunk {number} has {block.d} columns in X and {block.y.shape[1]} in y, but the "
-                f"first had {d} and {outputs}; the width must not change"
+                f"chunk {number} has {shape[0]} columns in X and {shape[1]} in y, but the first "
+                f"had {first_shape[0]} and {first_shape[1]}; the width must not change"
             )
         if names and block.names and block.names != names:
             raise ValueError(
                 f"chunk {number} has other columns than the first, or the same in another order"
             )
 
-    def epoch_parts(
-        self, batch_size: int, size: int, rng: "np.random.Generator | None"
-    ) -> Iterator[Batches]:
+    def epoch_parts(self, batch_size: int, size: int, rng: Shuffler) -> Iterator[Batches]:
         """Shuffles within a buffer. Rows that do not fill a batch wait for the next buffer."""
-        capacity = max(BUFFER_ENTRIES * self.n // max(self.stored, self.n), 1)
+        capacity = max(int(BUFFER_ENTRIES / self.work.row_length), 1)
         capacity = -(-capacity // batch_size) * batch_size
         held: list[Block] = []
         room = capacity
         for block in self.blocks():
-            block, start = block.shifted(self.origin), 0
+            block = block.shifted(self.origin)
+            start = 0
             while start < block.n:
                 # A copy, since the caller may reuse the chunk's memory.
-                held.append(block.take(np.arange(start, min(start + room, block.n))))
-                start, room = start + held[-1].n, room - held[-1].n
+                held.append(block.take_rows(np.arange(start, min(start + room, block.n))))
+                start += held[-1].n
+                room -= held[-1].n
                 if room == 0:
-                    buffer, held, room = join(held, self.threads), [], capacity
+                    buffer = join(held, self.threads)
+                    held = []
+                    room = capacity
                     yield from parts_of(buffer, size, rng)
         if held:
             yield from parts_of(join(held, self.threads), size, rng)

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._data.blocks.base import Block, as_block
-from gdfast._data.sources.base import Batches, Source, Sum, add
-from gdfast._data.targets import TargetKind
+from gdfast._data.blocks import Block, as_block
+from gdfast._data.sources.base import Batches, Source, Sum, Summarise, add
 from gdfast._data.validation import as_floats, require_table
-from gdfast._types import Array
+from gdfast._types import Array, Shuffler
 
-FAN_IN = 16
+FAN_IN = 16  # sums that one task adds
 
 
 def is_dask(X: Any) -> bool:
@@ -58,7 +57,6 @@ def aligned(received: Sum) -> Sum:
 
 def _sum_partition(
     function: Callable[[Block], Sum],
-    kind: TargetKind,
     threads: int,
     origin: Array | None,
     first_row: int,
@@ -67,7 +65,7 @@ def _sum_partition(
     X, y, weights = arrays
     function, origin = aligned((function, origin))
     with np.errstate(all="ignore"):
-        return function(as_block(X, y, weights, kind, threads, first_row).shifted(origin))
+        return function(as_block(X, y, weights, threads, first_row).shifted(origin))
 
 
 def _add_all(*sums: Any) -> Any:
@@ -75,7 +73,9 @@ def _add_all(*sums: Any) -> Any:
 
 
 class DaskSource(Source):
-    def __init__(self, X: Any, y: Any, sample_weight: Any, kind: TargetKind, threads: int) -> None:
+    def __init__(
+        self, X: Any, y: Any, sample_weight: Any, summarise: Summarise, threads: int
+    ) -> None:
         X = whole_rows(X)
         if y is None:
             raise TypeError("y must be an array of numbers; got None")
@@ -88,13 +88,13 @@ class DaskSource(Source):
             strict=True,
         )
         self.partitions = [parts for parts, size in zip(partitions, sizes, strict=True) if size]
-        self.open(kind, threads)
+        self.open(summarise, threads)
 
     def total(self, function: Callable[[Block], Sum]) -> Sum:
         from dask.base import compute
         from dask.delayed import delayed
 
-        task = delayed(partial(_sum_partition, function, self.kind, self.threads, self.origin))
+        task = delayed(partial(_sum_partition, function, self.threads, self.origin))
         sums = [task(*parts) for parts in self.partitions]
         # A fixed tree, so that the answer does not depend on which worker ran what.
         while len(sums) > FAN_IN:
@@ -102,9 +102,7 @@ class DaskSource(Source):
         total: Sum = _add_all(None, *compute(*sums, optimize_graph=False))
         return total
 
-    def epoch_parts(
-        self, batch_size: int, size: int, rng: "np.random.Generator | None"
-    ) -> Iterator[Batches]:
+    def epoch_parts(self, batch_size: int, size: int, rng: Shuffler) -> Iterator[Batches]:
         raise ValueError(
             'Dask arrays take method="auto" or "batch"; for the stochastic methods, yield the '
             "partitions to fit_chunks"

@@ -4,7 +4,6 @@ import math
 
 from gdfast._data import sampling
 from gdfast._problem.problem import Problem
-from gdfast.losses import Clipped, Softmax, Squared
 
 WIDEST_MATRIX = 2048
 WIDEST_LAST_RESORT = 4096  # once the diagonal has proved slow
@@ -16,39 +15,42 @@ CALL_WORK = 200_000  # the Python around a pass
 class CostModel:
     def __init__(self, problem: Problem) -> None:
         source, d, k = problem.source, problem.d + 1, problem.k
-        n, length = source.n, source.stored / source.n + 1
-        matrices = k if isinstance(problem.loss, Softmax) else 1
-        row = length * (4 if source.sparse else 1) * (1 + k / 3) + 12 * k
-        gram_row = matrices * (row / k + length**2 * (2 if source.sparse else 1 / 30))
+        n, length = source.n, source.work.row_length
+        matrices = k if problem.loss.couples_outputs else 1
+        row = length * (4 if source.work.storage.skips_zeros else 1) * (1 + k / 3) + 12 * k
+        gram_row = matrices * (
+            row / k + length**2 * (2 if source.work.storage.skips_zeros else 1 / 30)
+        )
         self.pass_work = n * row + CALL_WORK + 40 * k * d
         self.is_small = n * row < 2e6
 
         # A sample costs part of a pass, and each pass then divides the excess by size / d.
         # Rows that are not in memory may be too many for it, and their sample has to travel.
-        entries = MOST_SAMPLE_ENTRIES // (4 if source.resident is None else 1)
+        entries = MOST_SAMPLE_ENTRIES // (4 if not source.in_memory else 1)
         self.n, self.most_rows = n, max(entries / length, 8 * d, 2000)
         sharers = max(k / matrices / 3, 1)  # many outputs make the passes dear, not the matrix
         size = min(sharers * n / (16 + 200 / length), 0.5 * n * row / gram_row)
         # A row's curvature varies with its score, which leaves fewer rows that count.
-        least = max(8 * d, 2000) * (1 if isinstance(problem.loss, Squared) or d > 500 else 2)
+        least = max(8 * d, 2000) * (1 if problem.loss.constant_hessian or d > 500 else 2)
         self.sample_size = n if self.is_small else self._sample_of(max(size, least))
         self.matrix_work = self.sample_size * gram_row + matrices * d**3 / 25
 
         # Few rows are better served by their n x n matrix. That knows nothing of L1.
-        is_rounded = problem.l2 > 0 and not isinstance(problem.loss, Clipped)
+        is_rounded = problem.penalty.l2 > 0 and not problem.loss.has_linear_parts
         is_wide = d > max((1.1 if is_rounded else 2) * n, 256)
-        can_copy = n * length <= (4 if source.resident is None else 8) * MOST_SAMPLE_ENTRIES
-        self.by_rows = is_wide and can_copy and not problem.l1
+        can_copy = n * length <= (4 if not source.in_memory else 8) * MOST_SAMPLE_ENTRIES
+        self.by_rows = is_wide and can_copy and not problem.penalty.l1
         if self.by_rows:
             self.matrix_work = (
-                n * n * length * (3 if source.sparse else 1 / 20) + matrices * n**3 / 25
+                n * n * length * (3 if source.work.storage.skips_zeros else 1 / 20)
+                + matrices * n**3 / 25
             )
         side = n if self.by_rows else d
         self.has_matrix = side <= WIDEST_MATRIX and matrices * side * side <= 4 * WIDEST_MATRIX**2
         self.matrix_passes = self.diagonal_passes = self.matrix_work / self.pass_work
         if not self.has_matrix:
-            is_plain = matrices == 1 and not (problem.l1 or isinstance(problem.loss, Clipped))
-            is_dense = source.resident is not None and not source.sparse
+            is_plain = matrices == 1 and not (problem.penalty.l1 or problem.loss.has_linear_parts)
+            is_dense = source.in_memory and not source.work.storage.skips_zeros
             is_possible = is_plain and is_dense and side <= WIDEST_LAST_RESORT
             self.diagonal_passes = 1.5 * self.matrix_passes if is_possible else math.inf
         self.starts_with_matrix = self.has_matrix and self.matrix_passes <= AFFORDABLE_PASSES
@@ -64,7 +66,10 @@ class CostModel:
         if (
             self.starts_with_matrix
             and self.matrix_work > max(2 * self.pass_work, 20 * CALL_WORK)
-            and not (isinstance(problem.loss, Squared | Clipped) or problem.l1)
+            and not (
+                (problem.loss.constant_hessian or problem.loss.has_linear_parts)
+                or problem.penalty.l1
+            )
             and sampling.looks_uncorrelated(problem.source)
         ):
             self.starts_with_matrix = False

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from gdfast._core import kernels
-from gdfast._data.blocks.base import Block, LossCode
+from gdfast._data.blocks import Block, RowLoss
 from gdfast._data.sources.base import by_slabs
-from gdfast._problem.columns import ColumnStatistics
+from gdfast._problem.prepared import ColumnStatistics
 from gdfast._problem.problem import Problem
 from gdfast._solvers.precondition.factor import Cholesky, Factor, Rows, factorise
 from gdfast._types import Array
@@ -40,13 +40,13 @@ class Gram(Preconditioner):
         careful: bool,
     ) -> None:
         self.problem, self.columns, self.block, self.careful = problem, columns, block, careful
-        self.weights = [block.weights] if curvatures is None else list(curvatures.T.copy())
+        self.weights = [block.response.weights] if curvatures is None else list(curvatures.T.copy())
         self.matrices = [block.gram(weights) for weights in self.weights]
         self.level, self.squares = 0.0, np.zeros(problem.d + 1)
         for matrix in self.matrices:
             matrix /= problem.source.targets.weight
             self.squares += matrix.diagonal()
-            matrix.ravel()[: -1 : problem.d + 2] += problem.ridge
+            matrix.ravel()[: -1 : problem.d + 2] += problem.penalty.hessian
             self.level += float(matrix[-1, -1]) / len(self.matrices)
         self.factors: dict[int, tuple[bytes, Factor]] = {}
 
@@ -83,7 +83,7 @@ class Gram(Preconditioner):
         With L1 they do no harm, since a step along one ends at a zero.
         """
         free, probe = self.columns.free, np.zeros((1, self.problem.d + 1))
-        if self.problem.l1 or not (null := self.factor(0, free).null).size:
+        if self.problem.penalty.l1 or not (null := self.factor(0, free).null).size:
             return 0, probe
         mix = np.random.default_rng(seed).standard_normal(null.shape[1])
         probe[0, free] = null @ mix / np.sqrt(len(mix))
@@ -97,14 +97,14 @@ class Gram(Preconditioner):
         free, probes = self.columns.free, np.zeros((count, self.problem.d + 1))
         noise = np.random.default_rng(seed).standard_normal((count, int(free.sum())))
         for i in range(min(count, shares := len(self.matrices))):
-            factor = self._ridged(i, free) if self.problem.l1 else self.factor(i, free)
+            factor = self._ridged(i, free) if self.problem.penalty.l1 else self.factor(i, free)
             probes[i::shares, free] = factor.probes(noise[i::shares])
         return probes
 
     def l1_minimum(self, theta: Array, gradient: Array) -> Array:
         """Where the quadratic model at theta, plus the L1 penalty, is lowest."""
         target, free = theta.copy(), np.flatnonzero(self.columns.free)
-        l1 = np.append(np.full(self.problem.d, self.problem.l1), 0.0)
+        l1 = np.append(np.full(self.problem.d, self.problem.penalty.l1), 0.0)
         least = TINY * self.level * self.columns.square
         for output in range(len(theta)):
             matrix = self.matrices[output % len(self.matrices)]
@@ -116,7 +116,7 @@ class Gram(Preconditioner):
     def _rows(self, which: int, free: Array) -> Rows:
         block, weights, weight = self.block, self.weights[which], self.problem.source.targets.weight
         root = np.sqrt((np.ones(block.n) if weights is None else weights) / weight)[:, None]
-        ridge = np.append(self.problem.ridge, 0.0)[free]
+        ridge = np.append(self.problem.penalty.hessian, 0.0)[free]
         penalty = np.sqrt(ridge)[:, None]
 
         def times(vectors: Array) -> Array:
@@ -141,19 +141,23 @@ class Woodbury(Preconditioner):
         self, problem: Problem, columns: ColumnStatistics, block: Block, curvatures: Array | None
     ) -> None:
         if curvatures is None:
-            curvatures = (np.ones(block.n) if block.weights is None else block.weights)[:, None]
+            curvatures = (
+                np.ones(block.n) if block.response.weights is None else block.response.weights
+            )[:, None]
         self.block, self.roots = block, np.sqrt(curvatures.T / problem.source.targets.weight)
         self.level = float((self.roots**2).sum()) / len(self.roots) or TINY
         # The least ridge that keeps the subtraction in Woodbury's formula accurate.
         least, ridge = (
             3e-14 * problem.d * self.level * columns.square,
-            np.append(problem.ridge, 0.0),
+            np.append(problem.penalty.hessian, 0.0),
         )
         self.inverse = columns.free / (np.maximum(ridge, least) + ~columns.free)
         self.overweight = (
-            2 * max(float(least[:-1].max()) / problem.l2, 1.0) if problem.l2 else np.inf
+            2 * max(float(least[:-1].max()) / problem.penalty.l2, 1.0)
+            if problem.penalty.l2
+            else np.inf
         )
-        products = block.row_products(self.inverse)
+        products = block.outer_gram(self.inverse)
         self.factors = [
             Cholesky(products * root * root[:, None] + np.eye(block.n), 1e-16)
             for root in self.roots
@@ -168,7 +172,7 @@ class Woodbury(Preconditioner):
         return solved
 
 
-def _column_curvatures(code: LossCode, theta: Array, block: Block) -> tuple[Array, Array]:
+def _column_curvatures(code: RowLoss, theta: Array, block: Block) -> tuple[Array, Array]:
     curvatures = block.curvatures(code, theta)
     return block.rmatvec(curvatures), block.rmatvec(curvatures, squared=True)
 
@@ -177,7 +181,7 @@ class Diagonal(Preconditioner):
     """Feature scaling, weighted by each row's curvature. Takes any number of columns."""
 
     def __init__(
-        self, problem: Problem, columns: ColumnStatistics, code: LossCode | None, theta: Array
+        self, problem: Problem, columns: ColumnStatistics, code: RowLoss | None, theta: Array
     ) -> None:
         """`code` is None where the curvature is 1 for every row."""
         self.level, self.mean, diagonal = 1.0, columns.mean[:-1], columns.variance.copy()
@@ -192,7 +196,7 @@ class Diagonal(Preconditioner):
             self.level = float(diagonal[:, -1].mean()) or TINY
             np.maximum(diagonal, 1e-6 * self.level * columns.variance, out=diagonal)
         self.mean = self.mean * problem.fit_intercept
-        diagonal[..., :-1] += problem.ridge
+        diagonal[..., :-1] += problem.penalty.hessian
         self.inverse = columns.free / (diagonal + ~columns.free)
 
     def solve(self, gradient: Array, free: Array | None = None) -> Array:

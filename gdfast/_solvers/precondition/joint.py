@@ -5,8 +5,8 @@ from itertools import combinations
 import numpy as np
 
 from gdfast._core import kernels
-from gdfast._data.blocks.base import Block
-from gdfast._problem.columns import ColumnStatistics
+from gdfast._data.blocks import Block
+from gdfast._problem.prepared import ColumnStatistics
 from gdfast._problem.problem import Problem
 from gdfast._solvers.precondition.factor import Cholesky
 from gdfast._solvers.precondition.gram import TINY, Gram, within
@@ -29,7 +29,9 @@ class JointGram(Gram):
         scores, (k, width) = block.matvec(theta).T, theta.shape
         chances = np.exp(scores - scores.max(axis=0), order="C")
         chances /= chances.sum(axis=0)
-        weights = (1.0 if block.weights is None else block.weights) / problem.source.targets.weight
+        weights = (
+            1.0 if block.response.weights is None else block.response.weights
+        ) / problem.source.targets.weight
         joint = np.empty((k, width, k, width))
         for a, matrix in enumerate(self.matrices):
             joint[a, :, a] = matrix + np.diag(TINY * (self.level or 1.0) * columns.square)
@@ -51,7 +53,7 @@ class JointGram(Gram):
         return solved
 
     def l1_minimum(self, theta: Array, gradient: Array) -> Array:
-        target, l1, free = theta.copy(), np.full(theta.shape, self.problem.l1), self.free
+        target, l1, free = theta.copy(), np.full(theta.shape, self.problem.penalty.l1), self.free
         l1[:, -1] = 0
         kernels.minimise_l1_model(
             self.joint,

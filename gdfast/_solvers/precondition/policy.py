@@ -5,15 +5,14 @@ import math
 import numpy as np
 
 from gdfast._data import sampling
-from gdfast._data.blocks.base import LossCode
+from gdfast._data.blocks import RowLoss
 from gdfast._data.sampling import Sample
-from gdfast._problem.columns import ColumnStatistics
+from gdfast._problem.prepared import ColumnStatistics
 from gdfast._problem.problem import Problem
 from gdfast._solvers.precondition.cost_model import CostModel
 from gdfast._solvers.precondition.gram import Diagonal, Gram, Preconditioner, Woodbury
 from gdfast._solvers.precondition.joint import JointGram
 from gdfast._types import Array
-from gdfast.losses import Clipped, Softmax, Squared
 
 LEAST_DAMPING = 1e-9
 MOST_SEARCHES = 12
@@ -34,10 +33,10 @@ class PreconditionerPolicy:
             cost_model,
             sample,
         )
-        self.is_constant = isinstance(problem.loss, Squared)
+        self.is_constant = problem.loss.constant_hessian
         self.use_matrix = cost_model.starts_with_matrix
         self.careful = False
-        self.is_clipped = isinstance(problem.loss, Clipped)
+        self.is_clipped = problem.loss.has_linear_parts
         # Curvature granted to flat rows, which a long step would find not to be flat after all.
         self.damping = 0.1 if self.is_clipped else LEAST_DAMPING
         self.last_step, self.gains = 1.0, [math.inf, math.inf]
@@ -55,7 +54,7 @@ class PreconditionerPolicy:
 
         The sample's rows are among all the rows, so unweighted they can only understate it.
         """
-        if self.sample is None or isinstance(self.problem.loss, Softmax):
+        if self.sample is None or self.problem.loss.couples_outputs:
             return math.inf
         if isinstance(self.model, Woodbury) and self.model.overweight < 1e4:
             return self.model.overweight
@@ -65,8 +64,8 @@ class PreconditionerPolicy:
     def is_sampled(self) -> bool:
         return self.use_matrix and self.sample is not None and self.sample.overweight > 1
 
-    def code(self) -> LossCode | None:
-        return None if self.is_constant else self.problem.code._replace(damping=self.damping)
+    def code(self) -> RowLoss | None:
+        return None if self.is_constant else self.problem.row_loss._replace(damping=self.damping)
 
     def _sample_curvatures(self, theta: Array) -> Array | None:
         assert self.sample is not None
@@ -75,7 +74,11 @@ class PreconditionerPolicy:
             return None
         curvatures = block.curvatures(code, theta)
         if self.damping > 1e-5 and not self.is_clipped:
-            weights = np.ones((block.n, 1)) if block.weights is None else block.weights[:, None]
+            weights = (
+                np.ones((block.n, 1))
+                if block.response.weights is None
+                else block.response.weights[:, None]
+            )
             curvatures += self.damping * curvatures.sum(axis=0) / weights.sum() * weights
         return curvatures
 
@@ -158,7 +161,7 @@ class PreconditionerPolicy:
     def redraw(self, theta: Array) -> Preconditioner:
         assert isinstance(self.model, Gram)
         self.draws, self.drawn_at = self.draws + 1, self.passes
-        probes = self.model.probes(sampling.PROBES, self.draws) + self.rare_rows_probe
+        probes = self.model.probes(4, self.draws) + self.rare_rows_probe
         level = self.model.level
         self.model = self.sample = None  # so that two samples are never held at once
         # A sample that failed on the way was too small for this data, besides being stale.
@@ -167,9 +170,9 @@ class PreconditionerPolicy:
         if self.sample_size == self.problem.source.n:
             self.sample = sampling.draw_evenly(self.problem.source, self.sample_size)
         else:
-            self.sample = sampling.draw_by_leverage(
-                self.problem.source, self.sample_size, probes, self.code(), level, theta, self.draws
-            )
+            self.sample = sampling.LeverageSampling(
+                probes=probes, loss=self.code(), theta=theta, mean_curvature=level, seed=self.draws
+            ).draw(self.problem.source, self.sample_size)
         return self.build(theta)
 
     def renewed(self, theta: Array, aim: float) -> bool:

@@ -11,7 +11,6 @@ from gdfast._solvers.precondition.policy import LEAST_DAMPING, PreconditionerPol
 from gdfast._solvers.quasi_newton.line_search import Point, SearchLine
 from gdfast._solvers.quasi_newton.loop import DescentMethod, Proposal
 from gdfast._types import EPSILON, Array
-from gdfast.losses import Softmax
 
 
 class SubsampledNewton(DescentMethod):
@@ -21,7 +20,7 @@ class SubsampledNewton(DescentMethod):
         self.memory = kernels.LBFGSHistory(problem.k * (problem.d + 1), problem.source.threads)
         self.separation_level = problem.separation_level()
         self.target_size = max(-targets.low, targets.high) if problem.loss.scores_like_y else 1.0
-        self.is_softmax = isinstance(problem.loss, Softmax)
+        self.is_softmax = problem.loss.couples_outputs
         self.noise = 0.0
 
     def evaluate(self, x: Array) -> Point:
@@ -45,7 +44,7 @@ class SubsampledNewton(DescentMethod):
         error = 2 * EPSILON * (score_size + self.target_size)
         level = curvature.model.level if curvature.model is not None else 0.0
         floor = (1.0 if curvature.is_constant else level) * error * error
-        slope = problem.loss.slope(problem.source.targets, point.value)
+        slope = problem.loss.derivative_size(problem.source.targets, point.value)
         self.noise = 8 * EPSILON * abs(point.value) + error * slope + floor
         return self.noise, 4 * floor * (curvature.overweight if self.knows_curvature() else 1.0)
 
@@ -88,8 +87,8 @@ class SubsampledNewton(DescentMethod):
     def _proposal(self, point: Point, aim: float) -> Proposal:
         problem, model = self.problem, self.curvature.model
         x, gradient, free, orthant = point.x, point.gradient, None, None
-        if problem.l1:
-            gradient, orthant = kernels.least_subgradient(x, gradient, problem.l1)
+        if problem.penalty.l1:
+            gradient, orthant = kernels.least_subgradient(x, gradient, problem.penalty.l1)
             free = (orthant != 0) & self.columns.free
             free[:, -1] = problem.fit_intercept
             if isinstance(model, Gram):
@@ -110,15 +109,16 @@ class SubsampledNewton(DescentMethod):
         first_step = 1.0
         if problem.loss.nonnegative and -slope > 4 * point.value > 0:
             first_step = 2 * point.value / -slope
-        quadratic = self.curvature.is_constant and not problem.l1
+        quadratic = self.curvature.is_constant and not problem.penalty.l1
         return Proposal(
-            SearchLine(direction, slope, first_step, quadratic, problem.l1 > 0, orthant), bound
+            SearchLine(direction, slope, first_step, quadratic, problem.penalty.l1 > 0, orthant),
+            bound,
         )
 
     def _change_of_support(self, point: Point, target: Array, subgradient: Array) -> Proposal:
         direction = target - point.x
         penalty = kernels.compare_l1(point.x, target)[0]
-        slope = dot(point.gradient, direction) + self.problem.l1 * float(penalty)
+        slope = dot(point.gradient, direction) + self.problem.penalty.l1 * float(penalty)
         # The zeros are part of the answer, so a step that changes them is always taken.
         bound = self._ridge_bound(subgradient) if -slope < self.noise else math.inf
         if -slope < self.noise and self.knows_curvature():
@@ -149,17 +149,17 @@ class SubsampledNewton(DescentMethod):
         solved = self.curvature.model.solve(gradient, free)
         if self.is_softmax:
             # Adding the same to every class changes no probability, and L2 is least at mean 0.
-            kernels.centre_outputs(solved, self.problem.d if self.problem.l1 else 0)
+            kernels.centre_outputs(solved, self.problem.d if self.problem.penalty.l1 else 0)
         return solved
 
     def _ridge_bound(self, gradient: Array) -> float:
         """The cost curves by at least l2 in every direction of the centred coefficients."""
         problem, model = self.problem, self.curvature.model
-        if not problem.l2 or model is None:
+        if not problem.penalty.l2 or model is None:
             return math.inf
         intercepts = gradient[:, -1:] * problem.fit_intercept
         centred = kernels.centred_gradient(gradient, self.columns.mean, self.columns.free)
         return (
-            dot(centred, centred) / problem.l2
+            dot(centred, centred) / problem.penalty.l2
             + problem.k * dot(intercepts, intercepts) / model.level
         )

@@ -1,7 +1,5 @@
 """Epochs of one step, along the gradient over all the rows."""
 
-import numpy as np
-
 from gdfast._core import kernels
 from gdfast._solvers.driver import Epoch, Solver
 from gdfast._solvers.sgd.loop import Monitor
@@ -14,13 +12,13 @@ class FullBatch:
     def __init__(self, calibration: Calibration, state: kernels.SGDState, monitor: Monitor) -> None:
         self.problem, self.state = calibration.problem, state
         # The walker adds the penalties' gradients itself.
-        self.unpenalised = self.problem.replace(ridge=np.zeros(self.problem.d), l1=0.0)
+        self.unpenalised = self.problem.unpenalised()
         self.theta, self.loss, self.gradient = self._measure()
         monitor.baseline = self.baseline = calibration.baseline(self.theta, self.loss)
 
     def _measure(self) -> tuple[Array, float, Array]:
         loss, gradient = self.unpenalised.value_and_gradient(theta := self.state.current())
-        return theta, loss + self.problem.penalty(theta), gradient
+        return theta, loss + self.problem.penalty.value(theta), gradient
 
     def _epoch(self, theta: Array, loss: float) -> Epoch:
         if not self.state.is_averaging:

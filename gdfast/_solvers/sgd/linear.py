@@ -4,8 +4,8 @@ import math
 from contextlib import closing
 
 from gdfast._core import kernels
-from gdfast._problem.problem import recentred
-from gdfast._solvers.auto import AutoSolver, is_nonsmooth
+from gdfast._problem.transform import centred, uncentred
+from gdfast._solvers.auto import AutoSolver
 from gdfast._solvers.driver import Solver
 from gdfast._solvers.sgd import minibatch as by_rows
 from gdfast._solvers.sgd import scaling
@@ -33,7 +33,7 @@ def solve(
         calibration.automatic_rate(), max_epochs, calibration.steps_per_epoch
     )
     is_monotone = (
-        calibration.steps_per_epoch == 1 and sgd.optimizer is PLAIN and not is_nonsmooth(problem)
+        calibration.steps_per_epoch == 1 and sgd.optimizer is PLAIN and problem.loss.is_smooth
     )
     monitor = Monitor(
         max_epochs,
@@ -58,9 +58,9 @@ def solve(
 def _first_walker(calibration: Calibration, init: Array | None) -> kernels.SGDState:
     problem, sgd = calibration.problem, calibration.sgd
     if init is not None:
-        theta = recentred(init, calibration.origin)
+        theta = centred(init, calibration.origin)
     else:
-        theta = problem.constant() if sgd.schedule is None else problem.zeros()
+        theta = problem.constant_model() if sgd.schedule is None else problem.zeros()
     frame = calibration.scaling if sgd.scale else scaling.unscaled(problem.d, problem.fit_intercept)
     state = scaling.new_state(theta, frame, sgd.optimizer, problem)
     state.zero_fixed_coefficients()
@@ -71,7 +71,7 @@ def _first_walker(calibration: Calibration, init: Array | None) -> kernels.SGDSt
 
 def _check(calibration: Calibration, tol: float) -> ConvergenceCheck:
     def probe(theta: Array) -> Solver:
-        init = recentred(theta, calibration.origin, -1.0)
+        init = uncentred(theta, calibration.origin)
         return AutoSolver(calibration.raw_problem).solve(init, max(tol / 10, 1e-15))
 
     return ConvergenceCheck(probe, tol, calibration.floor())

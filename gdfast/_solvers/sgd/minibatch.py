@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from gdfast._core import kernels
-from gdfast._data.blocks.base import LossCode
+from gdfast._data.blocks import RowLoss
 from gdfast._data.sources.base import Batches
 from gdfast._solvers.driver import Epoch, Solver
 from gdfast._solvers.sgd.loop import Monitor
@@ -32,7 +32,7 @@ def rows_per_call(state: kernels.SGDState, row_length: float, sparse: bool, batc
 def step_through(
     state: kernels.SGDState,
     epoch_parts: Iterable[Batches],
-    code: LossCode,
+    code: RowLoss,
     batch_size: int,
     weight_scale: float,
     step_size: StepSize,
@@ -81,8 +81,10 @@ def epochs(
     weight_scale = source.n / source.targets.weight
     damping = calibration.damping() if step_size.automatic else None
     # An average would blur the zeros of L1.
-    averages_recent = sgd.average is None and step_size.automatic and not problem.l1
-    size = rows_per_call(state, source.stored / source.n, source.sparse, batch_size)
+    averages_recent = sgd.average is None and step_size.automatic and not problem.penalty.l1
+    size = rows_per_call(
+        state, source.work.row_length - 1, source.work.storage.skips_zeros, batch_size
+    )
     theta, steps = state.current(), None
     for number in range(monitor.max_epochs):
         # A plateau sets this epoch's rate by the last one's cost, and so cannot wait for it.
@@ -97,7 +99,14 @@ def epochs(
             theta if loss is None else None,
         )
         total = step_through(
-            state, epoch_parts, problem.code, batch_size, weight_scale, step_size, damping, watched
+            state,
+            epoch_parts,
+            problem.row_loss,
+            batch_size,
+            weight_scale,
+            step_size,
+            damping,
+            watched,
         )
         loss = problem.from_total(total, theta) if loss is None else loss
         if number == 0:

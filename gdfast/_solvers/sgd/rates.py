@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from gdfast._data import sampling
-from gdfast._data.blocks.base import Block
+from gdfast._data.blocks import Block
 from gdfast._problem.problem import Problem
 from gdfast._solvers.sgd.scaling import Scaling
 from gdfast._types import Array
-from gdfast.losses import Loss, Poisson, Squared
+from gdfast.losses import Loss, Squared
 from gdfast.optimizers import Momentum, Optimizer
 
 HEADROOM = 2.0  # a step on a row of mean length removes 1 / HEADROOM of its error
@@ -23,7 +23,7 @@ def top_curvature(problem: Problem, scaling: Scaling, batch_size: float) -> floa
     size = max(min(4 * batch_size, problem.source.n // 50), SAMPLE_ROWS)
     block = sampling.draw_evenly(problem.source, int(min(size, 16 * SAMPLE_ROWS))).block
     centre = np.append(np.zeros(problem.d) if scaling.centre is None else scaling.centre, 0.0)
-    root, code = np.sqrt(scaling.metric), Squared().code()
+    root, code = np.sqrt(scaling.metric), Squared().row_loss()
     vector, top = 1 + np.cos(np.arange(problem.d + 1.0) ** 2), 0.0
     for _ in range(POWER_STEPS):
         direction = root * vector / (math.sqrt((vector * vector).sum()) or 1.0)
@@ -38,7 +38,9 @@ def top_curvature(problem: Problem, scaling: Scaling, batch_size: float) -> floa
 def safe_rate(problem: Problem, scaling: Scaling, curvature: float, batch_size: float) -> float:
     """For plain descent. A batch size of infinity is the full batch, which has no noise."""
     top = top_curvature(problem, scaling, batch_size) if batch_size > 1 else 0.0
-    l2 = problem.l2 and problem.l2 * max(float(scaling.metric[:-1].max()), scaling.absent_metric)
+    l2 = problem.penalty.l2 and problem.penalty.l2 * max(
+        float(scaling.metric[:-1].max()), scaling.absent_metric
+    )
     return 1 / (curvature * (top + HEADROOM * scaling.mean_norm / batch_size) + l2 or 1.0)
 
 
@@ -58,17 +60,14 @@ class Damping:
     def __init__(self, loss: Loss, scaling: Scaling, curvature: float, reach: float) -> None:
         """`reach` is the full rate as one row of weight 1 feels it."""
         self.scaling, self.curvature, self.full_reach = scaling, curvature, reach
-        self.per_row = isinstance(loss, Poisson)
+        self.loss = loss
         self.seen: Block | None = None
 
     def stiffness(self, block: Block) -> Array:
         """The share of each row's error that a step removes, at a rate of 1."""
         stiffness = self.scaling.norms(block)
-        if self.per_row and block.y is not None:
-            stiffness *= np.maximum(block.y[:, 0], self.curvature)
-        else:
-            stiffness *= self.curvature
-        return stiffness if block.weights is None else stiffness * block.weights
+        stiffness *= self.loss.row_curvatures(block.response.y, self.curvature)
+        return stiffness if block.response.weights is None else stiffness * block.response.weights
 
     def applied(self, block: Block, share: float) -> Block:
         """For steps at this share of the full rate."""
@@ -81,7 +80,11 @@ class Damping:
         if reach != self.reach:
             self.reach, self.damped = reach, block
             if len(self.rows) and reach * self.stiff.max() > 1:
-                weights = np.ones(block.n) if block.weights is None else block.weights.copy()
+                weights = (
+                    np.ones(block.n)
+                    if block.response.weights is None
+                    else block.response.weights.copy()
+                )
                 weights[self.rows] /= np.maximum(reach * self.stiff, 1.0)
                 self.damped = block.reweighted(weights)
         return self.damped

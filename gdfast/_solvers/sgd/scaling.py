@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._core import kernels
-from gdfast._data.blocks.base import Block
+from gdfast._data.blocks import Block
 from gdfast._data.moments import Moments
 from gdfast._problem.problem import Problem
 from gdfast._types import Array
@@ -22,21 +22,13 @@ class Scaling(NamedTuple):
 
     def norms(self, block: Block) -> Array:
         """Each scaled row's squared length."""
-        metric = self.metric[None]
-        if self.centre is None or not block.sparse:
-            return block.shifted(self.centre).matvec(metric, squared=True)[:, 0]
-        pull = metric[0, :-1] * self.centre
-        cross = np.append(-2 * pull, (pull * self.centre).sum())[None]
-        norms: Array = block.matvec(metric, squared=True) + block.matvec(cross)
-        return norms[:, 0]
+        return block.row_norms(self.metric, self.centre)
 
 
 def new_state(
     theta: Array, scaling: Scaling, optimizer: Optimizer, problem: Problem
 ) -> kernels.SGDState:
-    return kernels.SGDState(
-        theta, scaling.metric, scaling.centre, optimizer.kernel(), l2=problem.l2, l1=problem.l1
-    )
+    return problem.penalty.sgd_state(theta, scaling.metric, scaling.centre, optimizer.kernel())
 
 
 def unscaled(d: int, fit_intercept: bool, moments: Moments | None = None) -> Scaling:

@@ -88,7 +88,7 @@ def advanced(
     state.steps, batch_size = old.steps, min(sgd.batch_size or source.n, source.n)
     if old.optimizer_moments is not None and old.optimizer_moments.shape == state.moments.shape:
         state.moments[:] = old.optimizer_moments
-    is_recent = sgd.average is None and sgd.schedule is None and not problem.l1
+    is_recent = sgd.average is None and sgd.schedule is None and not problem.penalty.l1
     if sgd.average or is_recent:
         state.restart_average()
 
@@ -100,10 +100,12 @@ def advanced(
     else:
         step_size = StepSize(sgd.schedule)
         step_size.factor, step_size.best, step_size.waited = old.plateau
-    rows = by_rows.rows_per_call(state, source.stored / source.n, source.sparse, batch_size)
+    rows = by_rows.rows_per_call(
+        state, source.work.row_length - 1, source.work.storage.skips_zeros, batch_size
+    )
     epoch_parts = source.epoch_parts(batch_size, rows, None if sgd.rng is None else old.rng)
     by_rows.step_through(
-        state, epoch_parts, problem.code, batch_size, weight_scale, step_size, damping
+        state, epoch_parts, problem.row_loss, batch_size, weight_scale, step_size, damping
     )
 
     share = 1.0
@@ -141,11 +143,11 @@ def _take_stock(
     new.targets = source.targets if old.targets is None else old.targets + source.targets
     new.rows += source.n
     is_wider = old.targets is None or source.targets.high > old.targets.high
-    if is_wider or problem.loss.targets == "real":
+    if is_wider or problem.loss.is_robust:
         constant = problem.zeros()
         # One chunk says little of how common each class is.
         if problem.fit_intercept and not problem.loss.classifies:
-            constant[:, -1] = problem.loss.constant(new.targets)
+            constant[:, -1] = problem.loss.best_intercepts(new.targets)
         typical = problem.value(constant)
         new.baseline = max(old.baseline, abs(typical), abs(problem.value(problem.zeros())))
         if old.rows == 0 and sgd.schedule is None and not old.theta.any():
@@ -154,7 +156,9 @@ def _take_stock(
     if not sgd.scale:
         new.metric = None
         return curvature, scaling.unscaled(problem.d, problem.fit_intercept, new.moments)
-    frame = scaling.standardised(new.moments, None, problem.fit_intercept, problem.l2 / curvature)
+    frame = scaling.standardised(
+        new.moments, None, problem.fit_intercept, problem.penalty.l2 / curvature
+    )
     _shrink_rescaled(old, new, frame.metric)
     return curvature, frame
 

@@ -4,7 +4,6 @@ import math
 from functools import cached_property
 
 from gdfast._problem.problem import Problem
-from gdfast._solvers.auto import is_nonsmooth
 from gdfast._solvers.sgd import rates, scaling
 from gdfast._solvers.sgd.settings import SGDSettings
 from gdfast._types import EPSILON, Array
@@ -19,16 +18,20 @@ class Calibration:
         self.steps_per_epoch = -(-problem.source.n // self.batch_size)
         if sgd.scale and problem.fit_intercept:
             self.origin = problem.source.moments().origin()
-        self.problem = problem.shifted(self.origin)
+        self.problem = (
+            problem
+            if self.origin is None
+            else problem.replace(source=problem.source.shifted(self.origin))
+        )
 
     @cached_property
     def constant_loss(self) -> float:
-        return self.problem.value(self.problem.constant())
+        return self.problem.value(self.problem.constant_model())
 
     @cached_property
     def curvature(self) -> float:
         problem = self.problem
-        typical = self.constant_loss if problem.loss.targets == "real" else 0.0
+        typical = self.constant_loss if problem.loss.is_robust else 0.0
         return problem.loss.curvature(problem.source.targets, typical)
 
     @cached_property
@@ -36,7 +39,7 @@ class Calibration:
         problem, moments = self.problem, self.raw_problem.source.moments()
         if not self.sgd.scale:
             return scaling.unscaled(problem.d, problem.fit_intercept, moments)
-        penalty = problem.l2 and problem.l2 / self.curvature
+        penalty = problem.penalty.l2 and problem.penalty.l2 / self.curvature
         return scaling.standardised(moments, self.origin, problem.fit_intercept, penalty)
 
     @cached_property
@@ -71,7 +74,7 @@ class Calibration:
         if not self.problem.loss.scores_like_y:
             return 1e-18
         error = 1e-9 * (targets.high - targets.low) + 64 * EPSILON * max(-targets.low, targets.high)
-        return error if is_nonsmooth(self.problem) else error * error
+        return error if not self.problem.loss.is_smooth else error * error
 
     def baseline(self, start: Array, loss: float) -> float:
         """The size of a cost that has not been descended, given the cost at the start."""

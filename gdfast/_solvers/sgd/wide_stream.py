@@ -12,7 +12,7 @@ import numpy as np
 from gdfast._core import dot, kernels
 from gdfast._data.moments import Moments
 from gdfast._problem.problem import Problem
-from gdfast._problem.subset import is_mostly_empty, used_columns
+from gdfast._problem.transform import ColumnSubset
 from gdfast._solvers.sgd.settings import SGDSettings
 from gdfast._solvers.sgd.stream import Stream, advanced
 from gdfast._types import Array
@@ -25,17 +25,19 @@ def learn(stream: Stream, problem: Problem, sgd: SGDSettings) -> Callable[[], St
         return lambda: passage.stream
     whole = _with_backlog(stream)
     assert whole.common is not None
-    subset = used_columns(problem, whole.common)
+    subset = ColumnSubset(problem, *problem.source.whole().used_columns(whole.common))
     columns = subset.places
     before = _part(whole, columns)
     absent_norms = max(whole.rare_norms - _rare_norms(before)[0], 0.0)
     top = 1.0
-    if problem.l2 and whole.metric is not None:
+    if problem.penalty.l2 and whole.metric is not None:
         top = kernels.top_elsewhere(whole.metric, columns)
     with subset.naming_columns():
         part, step_size, share, averaged = advanced(before, subset.problem, sgd, absent_norms, top)
     rates = np.empty(0)
-    if step_size is not None and (problem.l1 or problem.l2):  # only penalties move an absent column
+    if step_size is not None and (
+        problem.penalty.l1 or problem.penalty.l2
+    ):  # only penalties move an absent column
         rates = step_size.rates(whole.steps, problem.source.n)
     new = _widened(part, whole, columns, absent_norms)
 
@@ -50,8 +52,8 @@ def learn(stream: Stream, problem: Problem, sgd: SGDSettings) -> Callable[[], St
             rates,
             counted=new.counted,
             weight=new.moments.weight,
-            l2=problem.l2,
-            l1=problem.l1,
+            l2=problem.penalty.l2,
+            l1=problem.penalty.l1,
             share=share,
             averaged=averaged,
         )
@@ -73,11 +75,11 @@ def _arrays(stream: Stream) -> kernels.StreamColumns:
 def _is_wide(stream: Stream, problem: Problem, sgd: SGDSettings) -> bool:
     """The settings must be those whose effect on an absent column is known in advance."""
     return (
-        is_mostly_empty(problem)
+        problem.source.work.is_mostly_empty
         and stream.moments is not None
         and (stream.metric is not None) == sgd.scale
         and sgd.batch_size == 1
-        and not (sgd.optimizer.n_moments or (problem.l1 and sgd.average))
+        and not (sgd.optimizer.n_moments or (problem.penalty.l1 and sgd.average))
         and (sgd.schedule is None or sgd.schedule.plateau() is None)
     )
 

@@ -1,0 +1,81 @@
+"""Rows in a checked, canonical CSR matrix."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from gdfast._core import kernels
+from gdfast._data import scipy_sparse
+from gdfast._data.blocks.base import Block
+from gdfast._data.moments import Moments
+from gdfast._data.validation import place, refuse_non_finite
+from gdfast._data.work import CSR
+from gdfast._types import Array
+
+COLUMNS_PER_ENTRY = 8  # gathering a coefficient takes about as long as copying this many
+
+
+class CsrBlock(Block):
+    storage = CSR
+
+    def _borrow(self) -> None:
+        self.stored = len(self.X.data)
+        self.rows = scipy_sparse.kernel_rows(self.X, self.response.y, self.response.weights)
+
+    def _copy_rows(self, rows: Array) -> Any:
+        return self.X[rows]
+
+    def _column_moments(self, rows: int, weight: float, pivot_row: int) -> Moments:
+        moments = Moments(rows, weight, self._moments_about(np.zeros(self.d), weight))
+        if (distant := moments.distant()).any():
+            pivot = np.where(distant, self.X[[pivot_row]].toarray()[0], 0.0)
+            moments.columns[1:] = self.shifted(pivot)._moments_about(pivot, weight)[1:]
+        return moments
+
+    def _renumbered(self, columns: Array, d: int) -> Self:
+        X = scipy_sparse.from_parts(self.X.data, columns, self.X.indptr, (self.n, d))
+        return type(self)(X, self.response, self.threads)
+
+    def shifted(self, origin: Array | None) -> Self:
+        """The columns that move must have no zeros."""
+        if origin is None:
+            return self
+        X = self.X
+        moved = scipy_sparse.from_parts(X.data - origin[X.indices], X.indices, X.indptr, X.shape)
+        return self._with(moved, self.response, None)
+
+    def take_columns(self, columns: Array) -> Self:
+        return type(self)(self.X[:, columns], self.response, self.threads)
+
+    def used_columns(self, also: Array) -> tuple[Array, Self]:
+        also = also if len(also) else np.zeros(1, np.intp)  # a table needs a column
+        used = np.empty(self.stored + len(also), np.intp)
+        ranks = np.empty(self.stored, np.int32)
+        count = kernels.renumber_columns(self.rows, also, used, ranks)
+        return used[:count], self._renumbered(ranks, count)
+
+    def scores(self, coef: Array, intercept: Any) -> Array:
+        if not 0 < COLUMNS_PER_ENTRY * self.stored < self.d:
+            return super().scores(coef, intercept)
+        # A column for each entry, which spares a copy of all the coefficients.
+        narrow = self._renumbered(np.arange(self.stored), self.stored)
+        return narrow.scores(coef.take(self.X.indices, -1), intercept)
+
+    def outer_gram(self, weights: Array) -> Array:
+        scaled = self.X.multiply(np.sqrt(weights[:-1])).tocsr()
+        products: Array = (scaled @ scaled.T).toarray()
+        products += weights[-1]
+        return products
+
+    def row_norms(self, metric: Array, centre: Array | None) -> Array:
+        norms = self.matvec(metric[None], squared=True)
+        if centre is not None:  # expand the square, which keeps the zeros out of it
+            weighted = metric[:-1] * centre
+            norms += self.matvec(np.append(-2 * weighted, (weighted * centre).sum())[None])
+        return norms[:, 0]
+
+    def require_finite(self) -> None:
+        if not (finite := np.isfinite(self.X.data)).all():
+            entry = int(finite.argmin())
+            position = scipy_sparse.row_of(self.X, entry), int(self.X.indices[entry])
+            refuse_non_finite("X", self.X.data[entry], place(position, self.first_row))

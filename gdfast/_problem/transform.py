@@ -1,0 +1,62 @@
+"""The same model in other coordinates: centred rows, some of the columns, the public layout."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from gdfast._core import kernels
+from gdfast._data.blocks import Block
+from gdfast._problem.problem import Problem
+from gdfast._types import Array
+
+
+def centred(theta: Array, origin: Array | None, sign: float = 1.0) -> Array:
+    """The same model, for rows less the origin. Takes stacks of parameters too."""
+    if origin is None:
+        return theta
+    theta = theta.copy()
+    kernels.move_intercepts(theta.reshape(-1, theta.shape[-1]), origin, sign)
+    return theta
+
+
+def uncentred(theta: Array, origin: Array | None) -> Array:
+    return centred(theta, origin, -1.0)
+
+
+def flattened(theta: Array, fit_intercept: bool) -> Array:
+    """The public layout: all the coefficients, then the intercepts."""
+    *stack, k, width = theta.shape
+    coefficients = theta[..., :-1].reshape(*stack, k * (width - 1))
+    return np.concatenate([coefficients, theta[..., -1]], -1) if fit_intercept else coefficients
+
+
+class ColumnSubset:
+    """A problem on some of its columns, which `block` holds. The other coefficients count as 0."""
+
+    def __init__(self, whole: Problem, columns: Array, block: Block) -> None:
+        self.whole = whole
+        self.places = np.append(columns, whole.d)
+        self.problem = whole.on_block(block)
+        self.problem.penalty = whole.penalty.restricted(columns)
+
+    def narrowed(self, theta: Array) -> Array:
+        return theta.take(self.places, -1)
+
+    def widened(self, theta: Array) -> Array:
+        """Takes stacks of parameters too."""
+        wide = np.zeros((*theta.shape[:-1], self.whole.d + 1))
+        wide[..., self.places] = theta
+        return wide
+
+    @contextmanager
+    def naming_columns(self) -> Iterator[None]:
+        """Refuses bad values by the caller's column numbers."""
+        try:
+            yield
+        except ValueError:
+            try:
+                self.whole.source.moments()
+            except ValueError as error:
+                raise error from None
+            raise

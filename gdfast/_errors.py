@@ -1,6 +1,9 @@
 """The warning and the error that end a run which did not converge."""
 
 import importlib
+import os
+import sys
+import warnings
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +22,16 @@ class DivergenceError(ArithmeticError):
     def __init__(self, message: str, result: Any = None, safe_rate: float | None = None) -> None:
         super().__init__(message)
         self.result, self.safe_rate = result, safe_rate
+
+
+def warn_unconverged(message: str) -> None:
+    """The warning points at the first frame outside gdfast."""
+    level = 1
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
+        level += 1
+        frame = frame.f_back
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

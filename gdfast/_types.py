@@ -1,6 +1,6 @@
 """Names for the array types that pass between modules."""
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,3 +14,11 @@ Shuffler: TypeAlias = "np.random.Generator | None"
 """None keeps the rows in order."""
 
 EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Point(NamedTuple):
+    """Parameters, with the cost and its gradient there."""
+
+    x: Array
+    value: float
+    gradient: Array

@@ -29,6 +29,7 @@ class Loss:
     name: ClassVar[str]
     target_rule: ClassVar[str] = "finite"  # completes "y must be ..."
     multi_output: ClassVar[bool] = False  # y may have several columns
+    needs_positive_targets: ClassVar[bool] = False  # or 0
     classifies: ClassVar[bool] = False
     has_probabilities: ClassVar[bool] = False
     scores_like_y: ClassVar[bool] = True  # its scores are in the units of the targets
@@ -200,6 +201,7 @@ class Softmax(Logistic):
 class Poisson(Loss):
     name = "poisson"
     target_rule = "non-negative"
+    needs_positive_targets = True
     scores_like_y = False
     nonnegative = False
     reaches_zero = False

@@ -15,7 +15,7 @@ __all__ = ["AdaGrad", "Adam", "Momentum", "Optimizer", "RMSProp", "State"]
 
 RuleKind = kernels.RuleKind
 UpdateRule = kernels.UpdateRule
-PARAMETERS_PER_THREAD = 2**15
+PARAMETERS_PER_THREAD = 2**15  # fewer are updated before a helper could start
 
 
 @dataclass
@@ -46,6 +46,12 @@ class Optimizer:
     def kernel(self) -> UpdateRule:
         return UpdateRule(RuleKind.PLAIN)
 
+    def rate_like(self, plain_rate: float, parameter_size: float) -> float:
+        """The rate at which it moves about as far as plain descent does at its own."""
+        if self.relative_rate is None:
+            return plain_rate
+        return self.relative_rate * parameter_size or plain_rate
+
     def init(self, params: Array) -> State:
         require_writable("params", params)
         dtype = np.float32 if params.itemsize <= 4 else np.float64
@@ -57,7 +63,8 @@ class Optimizer:
         require_writable("params", params)
         if not isinstance(state, State):
             raise TypeError(f"state must come from init(params); got {type(state).__name__}")
-        gradient, moments = as_floats("grads", grads), state.moments
+        gradient = as_floats("grads", grads)
+        moments = state.moments
         if gradient.shape != params.shape:
             raise ValueError(f"grads must have shape {params.shape}; got {gradient.shape}")
         if np.may_share_memory(gradient, params):
@@ -88,12 +95,16 @@ class Momentum(Optimizer):
         kind = RuleKind.NESTEROV if self.nesterov else RuleKind.MOMENTUM
         return UpdateRule(kind, first_decay=self.momentum)
 
+    def rate_like(self, plain_rate: float, parameter_size: float) -> float:
+        return plain_rate * (1 - self.momentum)
+
 
 @dataclass(frozen=True)
 class AdaGrad(Optimizer):
     """s <- s + g^2, and a step along g / (sqrt(s) + eps)."""
 
-    n_moments, relative_rate = 1, 0.5
+    n_moments = 1
+    relative_rate = 0.5
     eps: float = 1e-8
 
     def __post_init__(self) -> None:
@@ -107,7 +118,8 @@ class AdaGrad(Optimizer):
 class RMSProp(Optimizer):
     """s <- decay * s + (1 - decay) * g^2, and a step along g / (sqrt(s) + eps)."""
 
-    n_moments, relative_rate = 1, 0.03
+    n_moments = 1
+    relative_rate = 0.03
     decay: float = 0.9
     eps: float = 1e-8
 
@@ -123,7 +135,8 @@ class RMSProp(Optimizer):
 class Adam(Optimizer):
     """Kingma and Ba's rule. `weight_decay` is decoupled from the gradient, as in AdamW."""
 
-    n_moments, relative_rate = 2, 0.05
+    n_moments = 2
+    relative_rate = 0.05
     beta1: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-8

@@ -206,6 +206,10 @@ class _Function(Schedule):
         return rates
 
 
+def is_automatic(learning_rate: Any) -> bool:
+    return isinstance(learning_rate, str) and learning_rate == "auto"
+
+
 def as_schedule(learning_rate: Any) -> Schedule:
     if isinstance(learning_rate, Schedule):
         return learning_rate

@@ -1,6 +1,7 @@
 """`minimize`: descent on any cost that comes with its gradient."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,18 @@ import numpy as np
 from gdfast import _checks
 from gdfast._problem.function import Function
 from gdfast._results.result import MinimizeResult
-from gdfast._solvers.driver import Driver, descending, tolerance
+from gdfast._solvers.convergence import DEFAULT_TOL, Convergence, tolerance
+from gdfast._solvers.driver import MOST_EPOCHS, Driver, descending, without_stopping
 from gdfast._solvers.quasi_newton.general import quasi_newton
-from gdfast._solvers.quasi_newton.loop import DEFAULT_TOL, without_stopping
-from gdfast._solvers.sgd.general import Steps
-from gdfast._solvers.sgd.settings import MOST_EPOCHS, STOCHASTIC_TOL
+from gdfast._solvers.sgd.general import FunctionSteps
+from gdfast._solvers.sgd.loop import run_epochs
+from gdfast._solvers.sgd.monitor import ConvergenceCheck
+from gdfast._solvers.sgd.settings import DEFAULT_BATCH_SIZE, NOISY_TOL
 from gdfast._types import Array
 from gdfast.optimizers import Optimizer, as_optimizer
-from gdfast.schedules import LearningRate, as_schedule
+from gdfast.schedules import LearningRate, as_schedule, is_automatic
 
-DEFAULT_EPOCHS_BY_ROWS = 1000
+DEFAULT_EPOCHS_BY_ROWS = 1000  # each batch is a call in Python
 
 
 def minimize(
@@ -47,26 +50,38 @@ def minimize(
         raise TypeError("fun and validation must be functions of x")
     if n_samples is None and batch_size is not None:
         raise ValueError("batch_size needs n_samples, the number of rows that fun can be given")
-    function = Function(fun, x0, n_samples, batch_size)
-    by_rows = n_samples is not None
+    function = Function(
+        fun, x0, n_samples, DEFAULT_BATCH_SIZE if batch_size is None else batch_size
+    )
+    by_rows = function.by_rows
     if max_epochs is None:
         max_epochs = DEFAULT_EPOCHS_BY_ROWS if by_rows else MOST_EPOCHS
-    limit = tolerance(tol, STOCHASTIC_TOL if by_rows else DEFAULT_TOL)
-    run: Driver[MinimizeResult] = Driver(max_epochs, limit is not None, record, callback, progress)
-    run.plan_record(function.steps_per_epoch, function.start.size)
-    is_automatic = isinstance(learning_rate, str) and learning_rate == "auto"
+    limit = tolerance(tol, NOISY_TOL if by_rows else DEFAULT_TOL)
+    driver: Driver[MinimizeResult] = Driver(
+        max_epochs, checked=limit is not None, record=record, callback=callback, progress=progress
+    )
+    driver.plan_record(function.steps_per_epoch, function.start.size)
+    schedule = None if is_automatic(learning_rate) else as_schedule(learning_rate)
     rng = _checks.generator(random_state) if by_rows and _checks.flag("shuffle", shuffle) else None
     with descending():
-        if is_automatic and optimizer is None and not by_rows:
-            epochs = quasi_newton(function, function.start, limit or 0.0)
+        if schedule is None and optimizer is None and not by_rows:
+            epochs = quasi_newton(function, function.start, Convergence(limit or 0.0))
             epochs = without_stopping(epochs) if limit is None else epochs
         else:
-            steps = Steps(function, as_optimizer(optimizer), rng, record == "step")
-            schedule = None if is_automatic else as_schedule(learning_rate)
-            epochs = steps.solve(schedule, limit, run.max_epochs)
-        return run.follow(
+            method = FunctionSteps(
+                function,
+                as_optimizer(optimizer),
+                schedule,
+                rng=rng,
+                max_epochs=driver.max_epochs,
+                record_steps=record == "step",
+            )
+            probe = partial(quasi_newton, function)
+            check = None if limit is None else ConvergenceCheck(probe, limit)
+            epochs = run_epochs(method, driver.max_epochs, check)
+        return driver.follow(
             epochs,
-            lambda x, outcome: MinimizeResult(**vars(outcome), x=function.outward(x)),
-            lambda xs: xs.reshape(len(xs), *function.shape),
-            None if validation is None else lambda x: float(validation(function.outward(x))),
+            finish=lambda x, outcome: MinimizeResult(**vars(outcome), x=function.outward(x)),
+            publish=lambda xs: xs.reshape(len(xs), *function.shape),
+            validate=validation and (lambda x: float(validation(function.outward(x)))),
         )

@@ -38,19 +38,12 @@ class Objective:
         n_jobs: int | None = None,
     ) -> None:
         loss = as_loss(loss)
-        self._block = as_block(X, y, sample_weight, thread_count(n_jobs))
-        self._cost = problem = Problem(
-            MemorySource(self._block, loss.summarise),
-            loss,
-            l2=l2,
-            l1=l1,
-            fit_intercept=fit_intercept,
-        )
+        self._block = block = as_block(X, y, sample_weight, thread_count(n_jobs))
+        source = MemorySource(block, loss.summarise)
+        self._problem = problem = Problem(source, loss, l2=l2, l1=l1, fit_intercept=fit_intercept)
         # Zero times a NaN or an infinity is a NaN, so one fast pass checks every entry.
-        if not np.isfinite(
-            self._block.loss_gradient(problem.row_loss, problem.zeros()[:1])[1]
-        ).all():
-            self._block.require_finite()
+        if not np.isfinite(block.loss_gradient(problem.row_loss, problem.zeros()[:1])[1]).all():
+            block.require_finite()
         self._shape = problem.k, problem.d + 1
         self._same_layout = problem.k == 1 and problem.fit_intercept
         self.n_params: int = problem.k * (problem.d + problem.fit_intercept)
@@ -66,8 +59,7 @@ class Objective:
                 raise ValueError("out must not share memory with theta")
         inner = self._inward(theta)
         value, gradient = self._evaluate(inner, rows)
-        if self._cost.penalty.l1:
-            kernels.add_l1_subgradient(inner, gradient, self._cost.penalty.l1)
+        self._problem.penalty.add_subgradient(inner, gradient)
         if out is None:
             return value, self._outward(gradient, theta)
         out[...] = self._outward(gradient, theta)
@@ -80,33 +72,27 @@ class Objective:
         inner = self._inward(self._checked("theta", theta))
         value, gradient = self._evaluate(inner, rows)
         stepped = kernels.add_multiple(inner, -rate, gradient)
-        if self._cost.penalty.l1:
-            kernels.soft_threshold_coefficients(stepped, rate * self._cost.penalty.l1)
+        self._problem.penalty.prox(stepped, rate)
         theta[...] = self._outward(stepped, theta)
         return value
 
     def hessp(self, theta: Any, direction: Any) -> Array:
         """The Hessian at `theta` times `direction`, in one pass."""
-        problem, direction = self._cost, self._checked("direction", direction)
-        inner, along = self._inward(self._checked("theta", theta)), self._inward(direction)
+        direction = self._checked("direction", direction)
+        inner = self._inward(self._checked("theta", theta))
+        along = self._inward(direction)
         require_finite("theta", inner)
         require_finite("direction", along)
-        product = self._block.hessp(problem.row_loss, inner, along)
-        kernels.penalise(
-            along, product, 1 / problem.source.targets.weight, problem.penalty.hessian, 0.0
-        )
-        return self._outward(product, direction)
+        return self._outward(self._problem.hessp(inner, along), direction)
 
     def _evaluate(self, theta: Array, rows: Any) -> tuple[float, Array]:
-        block, problem, gradient = self._block, self._cost, np.empty(self._shape)
+        block = self._block
+        gradient = np.empty(self._shape)
         order = None if rows is None else self._as_rows(rows)
-        total, weight = kernels.sum_loss(
-            block.rows, problem.row_loss.kernel(), theta, gradient, order, block.threads
-        )
-        share = 1 / weight if weight else 0.0
-        value = total * share + kernels.penalise(
-            theta, gradient, share, problem.penalty.hessian, problem.penalty.l1
-        )
+        loss = self._problem.row_loss.kernel()
+        total, weight = kernels.sum_loss(block.rows, loss, theta, gradient, order, block.threads)
+        per_weight = 1 / weight if weight else 0.0
+        value = total * per_weight + self._problem.penalty.regularise(theta, gradient, per_weight)
         if not math.isfinite(value):
             require_finite("theta", flattened(theta, True))
         return value, gradient
@@ -125,18 +111,20 @@ class Objective:
 
     def _checked(self, name: str, values: Any) -> Array:
         array = as_floats(name, values)
-        k = self._cost.k
+        k = self._problem.k
         if array.shape != (self.n_params,) and array.shape != (k, self.n_params // k):
+            rest = " and then the intercept" * self._problem.fit_intercept
             raise ValueError(
-                f"{name} must hold {self.n_params} values, the coefficients"
-                f"{' and then the intercept' * self._cost.fit_intercept}; got shape {array.shape}"
+                f"{name} must hold {self.n_params} values, the coefficients{rest}; got shape "
+                f"{array.shape}"
             )
         return array
 
     def _inward(self, theta: Array) -> Array:
         if self._same_layout:
             return np.ascontiguousarray(theta, FLOAT64).reshape(self._shape)
-        k, d, inner = self._cost.k, self._cost.d, self._cost.zeros()
+        k, d = self._problem.k, self._problem.d
+        inner = self._problem.zeros()
         if theta.ndim == 2:
             inner[:, : theta.shape[1]] = theta
         else:
@@ -147,4 +135,4 @@ class Objective:
     def _outward(self, inner: Array, like: Array) -> Array:
         if like.ndim == 2:
             return inner[:, : like.shape[1]]
-        return inner[0] if self._same_layout else flattened(inner, self._cost.fit_intercept)
+        return inner[0] if self._same_layout else flattened(inner, self._problem.fit_intercept)

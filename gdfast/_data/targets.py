@@ -62,6 +62,10 @@ class Targets:
     def mean(self) -> Array:
         return self.sums / self.weight
 
+    @property
+    def size(self) -> float:
+        return max(-self.low, self.high)
+
     def __add__(self, other: "Targets") -> "Targets":
         if len(self.sums) == len(other.sums):
             sums = self.sums + other.sums

@@ -67,7 +67,9 @@ class Work:
     def outer_gram(self) -> float:
         return self.n**2 * self.row_length * self.storage.outer_pair
 
-    def steps_per_call(self, k: int, batch_size: int, is_lazy: bool, has_moments: bool) -> float:
+    def steps_per_call(
+        self, k: int, batch_size: int, is_lazy: bool, has_moments: bool, most_rows: float
+    ) -> int:
         """Few enough for Ctrl-C. `is_lazy`: a step need not visit the columns of zeros."""
         row = k * (2 * self.row_length * self.storage.read + STEP_OVERHEAD)
         step = batch_size * row
@@ -75,4 +77,4 @@ class Work:
             step += k * (self.d + 1) * (RULE_UPDATE if has_moments else PLAIN_UPDATE)
         # A call copies every parameter, which must stay a small part of its work.
         least = CONVERSION * self.storage.read * k * (self.d + 1)
-        return max(BETWEEN_SIGNALS, least) / step
+        return int(max(min(BETWEEN_SIGNALS / step, most_rows / batch_size), least / step, 1))

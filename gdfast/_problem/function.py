@@ -10,26 +10,25 @@ from gdfast import _checks
 from gdfast._core import dot
 from gdfast._data.shuffle import row_orders
 from gdfast._data.validation import FLOAT64, as_float64, as_floats
-from gdfast._solvers.quasi_newton.line_search import Point
-from gdfast._solvers.sgd.settings import DEFAULT_BATCH_SIZE
-from gdfast._types import EPSILON, Array
+from gdfast._types import EPSILON, Array, Point, Shuffler
 
-BATCHES_PER_ORDER = 4096
+BATCHES_PER_ORDER = 4096  # shuffled at a time
 
 
 class Function:
     """Takes and gives flat arrays, whatever the shape of x0."""
 
     def __init__(self, fun: Callable[..., Any], x0: Any, n_samples: Any, batch_size: Any) -> None:
-        self.fun, self.by_rows = fun, n_samples is not None
+        self.fun = fun
+        self.by_rows = n_samples is not None
         self.n = _checks.count("n_samples", n_samples) if self.by_rows else 1
-        size = DEFAULT_BATCH_SIZE if batch_size is None else _checks.count("batch_size", batch_size)
-        self.batch_size = min(size, self.n)
+        self.batch_size = min(_checks.count("batch_size", batch_size), self.n)
         self.steps_per_epoch = -(-self.n // self.batch_size)
         start = as_float64("x0", x0)
         if start.size == 0:
             raise ValueError("x0 is empty")
-        self.shape, self.start = start.shape, start.flatten()
+        self.shape = start.shape
+        self.start = start.flatten()
         self.dtype = np.dtype(
             np.float32 if getattr(x0, "dtype", None) == np.float32 else np.float64
         )
@@ -40,7 +39,7 @@ class Function:
         """A copy, which the caller may keep or change."""
         return x.astype(self.dtype).reshape(self.shape)
 
-    def batches(self, rng: "np.random.Generator | None") -> Iterator[tuple[Array, ...]]:
+    def batches(self, rng: Shuffler) -> Iterator[tuple[Array, ...]]:
         if not self.by_rows:
             yield ()
             return
@@ -52,7 +51,8 @@ class Function:
         answer = self.fun(self.outward(x), *rows)
         if not isinstance(answer, (tuple, list)) or len(answer) != 2:
             raise TypeError(f"fun must return (value, gradient); got {type(answer).__name__}")
-        value, gradient = answer[0], as_floats("the gradient from fun", answer[1])
+        value = answer[0]
+        gradient = as_floats("the gradient from fun", answer[1])
         if not isinstance(value, float):
             value = as_floats("the value from fun", value)
             if value.size != 1:
@@ -69,11 +69,12 @@ class Function:
     def whole(self, x: Array) -> Point:
         """The cost over all the rows."""
         if self.by_rows:
-            value, gradient = 0.0, np.zeros(x.shape)
+            value = 0.0
+            gradient = np.zeros(x.shape)
             for (rows,) in self.batches(None):
-                part, slope = self(x, rows)
+                part, part_gradient = self(x, rows)
                 value += len(rows) / self.n * part
-                gradient += len(rows) / self.n * slope
+                gradient += len(rows) / self.n * part_gradient
         else:
             value, gradient = self(x)
             gradient = gradient.astype(FLOAT64)  # a copy: fun may reuse its array

@@ -8,7 +8,7 @@ import numpy as np
 
 from gdfast._core import kernels
 from gdfast._data.moments import Moments
-from gdfast._data.sampling import Sample, draw_evenly
+from gdfast._data.sampling import LeverageSampling, Sample, draw_evenly
 from gdfast._data.sources.arrays import MemorySource
 from gdfast._data.sources.base import Source
 from gdfast._types import Array
@@ -67,7 +67,7 @@ class PreparedData:
         if moments is None or not moments.variance.all():
             moments = source.moments()
         self.origin = moments.origin() if fit_intercept else None
-        self.source = source if self.origin is None else source.shifted(self.origin)
+        self.source = source.shifted(self.origin)
         self.columns = ColumnStatistics(moments, self.origin, fit_intercept)
         self.sample = sample and Sample(sample.block.shifted(self.origin), sample.overweight)
 
@@ -76,6 +76,13 @@ class PreparedData:
         if self.sample is None:
             self.sample = draw_evenly(self.source, size)
         return self.sample
+
+    def redraw(self, size: int, sampling: LeverageSampling) -> None:
+        self.sample = None  # so that two samples are never held at once
+        if size < self.source.n:
+            self.sample = sampling.draw(self.source, size)
+        else:
+            self.sample = draw_evenly(self.source, size)
 
     def of_sample(self, sample: Sample) -> "PreparedData":
         """As if the sample's rows were all."""

@@ -8,8 +8,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from gdfast import _checks
-from gdfast._data.blocks import Block
-from gdfast._data.sources.arrays import MemorySource
+from gdfast._core import kernels
 from gdfast._data.sources.base import Source
 from gdfast._problem.penalty import Penalty
 from gdfast._types import Array
@@ -39,8 +38,8 @@ class Problem:
         vars(changed).update(changes)
         return changed
 
-    def on_block(self, block: Block) -> Self:
-        return self.replace(source=MemorySource(block, self.loss.summarise), d=block.d)
+    def on_source(self, source: Source) -> Self:
+        return self if source is self.source else self.replace(source=source)
 
     def unpenalised(self) -> Self:
         return self.replace(penalty=Penalty(0.0, 0.0, self.d))
@@ -66,6 +65,11 @@ class Problem:
         product: Array = self.source.total(methodcaller("hessp", self.row_loss, theta, direction))
         self.penalty.regularise(direction, product, 1 / self.source.targets.weight)
         return product
+
+    def centre_outputs(self, theta: Array) -> None:
+        """In place, drop what coupled outputs share: the loss ignores it, and L2 is least at 0."""
+        if self.loss.couples_outputs:
+            kernels.centre_outputs(theta, 0 if self.penalty.is_smooth else self.d)
 
     def zeros(self) -> Array:
         return np.zeros((self.k, self.d + 1))

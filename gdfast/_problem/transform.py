@@ -7,6 +7,7 @@ import numpy as np
 
 from gdfast._core import kernels
 from gdfast._data.blocks import Block
+from gdfast._data.sources.arrays import MemorySource
 from gdfast._problem.problem import Problem
 from gdfast._types import Array
 
@@ -37,8 +38,10 @@ class ColumnSubset:
     def __init__(self, whole: Problem, columns: Array, block: Block) -> None:
         self.whole = whole
         self.places = np.append(columns, whole.d)
-        self.problem = whole.on_block(block)
-        self.problem.penalty = whole.penalty.restricted(columns)
+        source = MemorySource(block, whole.loss.summarise)
+        self.problem = whole.replace(
+            source=source, d=block.d, penalty=whole.penalty.restricted(columns)
+        )
 
     def narrowed(self, theta: Array) -> Array:
         return theta.take(self.places, -1)

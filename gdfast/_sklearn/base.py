@@ -1,8 +1,6 @@
 """What both estimators share: the keywords of `fit`, streams, predictions and pickling."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,45 +8,32 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gdfast import _checks
-from gdfast._api.fit import OPTION_NAMES, Options, as_init, cost_of, fit, make_result, sgd_settings
+from gdfast._api.fit import as_init, fit, make_result
+from gdfast._api.options import OPTION_NAMES, Options, problem_of, sgd_settings
 from gdfast._data.scipy_sparse import is_sparse
 from gdfast._data.sources.arrays import array_source
 from gdfast._data.threads import thread_count
 from gdfast._data.validation import column_names
+from gdfast._problem.problem import Problem
 from gdfast._results import predict as _predict
 from gdfast._results.result import FORMAT_VERSION, History, Outcome, Result, check_format
+from gdfast._sklearn.storage import restore_stream, store_stream
 from gdfast._solvers.driver import descending
 from gdfast._solvers.sgd.settings import SGDSettings
 from gdfast._solvers.sgd.stream import Stream
 from gdfast._solvers.sgd.wide_stream import learn
 from gdfast._types import Array, Matrix
-from gdfast.losses import Loss, as_loss
-from gdfast.optimizers import PLAIN, Optimizer
-from gdfast.schedules import LearningRate
+from gdfast.losses import as_loss
+from gdfast.optimizers import PLAIN
+
+# A stream shuffles with its own generator; this one only spares making another for each chunk.
+_IN_STREAM = np.random.default_rng(0)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Estimator(BaseEstimator):  # type: ignore[misc]
-    loss: str | Loss = "squared"
-    l2: float = 0.0
-    l1: float = 0.0
-    fit_intercept: bool = True
-    method: str = "auto"
-    batch_size: int | None = None
-    learning_rate: LearningRate = "auto"
-    optimizer: Optimizer | None = None
-    average: bool | None = None
-    scale: bool = True
-    shuffle: bool = True
-    random_state: Any = None
-    tol: float | str | None = "auto"
-    max_epochs: int | None = None
-    init: Any = None
-    validation: Any = None
-    record: str | None = None
-    callback: Callable[[Result], Any] | None = None
-    progress: bool = False
-    n_jobs: int | None = None
+class Estimator(BaseEstimator, Options):  # type: ignore[misc]
+    """Each of its `tasks` holds keywords of `fit`: there is one, or one for each class."""
+
     warm_start: bool = False
 
     def __sklearn_tags__(self) -> Any:
@@ -62,13 +47,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "format_version": FORMAT_VERSION}
         if "_streams" in state:
-            state["_streams"] = [stream.stored() for stream in self._streams]
+            state["_streams"] = [store_stream(stream) for stream in self._streams]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(check_format(state))
         if "_streams" in state:
-            self._streams: list[Stream] = [Stream.restored(part) for part in state["_streams"]]
+            self._streams: list[Stream] = [restore_stream(part) for part in state["_streams"]]
 
     def _check_columns(self, X: Matrix) -> None:
         # scikit-learn's check takes longer than a prediction, so plain arrays skip it.
@@ -84,58 +69,72 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
 
-    def _fit(self, X: Matrix, problems: list[dict[str, Any]], keep: bool) -> None:
-        """Each problem holds keywords of `fit`. `keep` says whether to start from the last fit."""
-        if keep:
+    def _fit(self, X: Matrix, tasks: list[dict[str, Any]], is_warm: bool) -> None:
+        if is_warm:
             self._check_columns(X)
-            for problem, init in zip(problems, self._parts(len(problems)), strict=True):
-                problem["init"] = init
-        options = dict(zip(OPTION_NAMES, _read_settings(self), strict=True))
-        results = [fit(X, **options | problem) for problem in problems]
-        self._adopt(X, results, is_first=True)
-        self._streams, self._rows_fitted = [], _length(X)
+            for task, init in zip(tasks, self._parts(len(tasks)), strict=True):
+                task["init"] = init
+        keywords = {name: getattr(self, name) for name in OPTION_NAMES}
+        self._adopt(X, [fit(X, **keywords | task) for task in tasks], is_first=True)
+        self._streams = []
+        self._rows_fitted = _length(X)
 
-    def _partial_fit(self, X: Matrix, problems: list[dict[str, Any]], outputs: int = 0) -> None:
+    def _partial_fit(self, X: Matrix, tasks: list[dict[str, Any]], outputs: int = 0) -> None:
         """`outputs` fixes the number of classes, which one chunk may not show."""
-        is_first, pending, streams, results = not hasattr(self, "coef_"), [], [], []
+        is_first = not hasattr(self, "coef_")
         if not is_first:
             self._check_columns(X)
+        sgd = self._stream_settings()
+        threads = thread_count(self.n_jobs)
+        pending = []
         with descending():
-            for number, task in enumerate(problems):
-                options = Options(*_read_settings(self))
-                options.loss, options.random_state = task["loss"], _IN_STREAM
-                kind, threads = as_loss(options.loss).summarise, thread_count(self.n_jobs)
-                source = array_source(X, task["y"], task["sample_weight"], kind, threads)
-                problem = cost_of(options, source)
+            for number, task in enumerate(tasks):
+                loss = as_loss(task["loss"])
+                source = array_source(X, task["y"], task["sample_weight"], loss.summarise, threads)
+                problem = problem_of(self, source, loss)
                 problem.k = outputs or problem.k
-                if is_first or not self._streams:
-                    init = self.init if is_first else self._parts(len(problems))[number]
-                    theta = problem.zeros() if init is None else as_init(init, problem)
-                    rng = np.random.default_rng(
-                        _checks.generator(self.random_state).integers(2**62)
-                    )
-                    stream = Stream(theta, theta, rng, rows=0 if is_first else self._rows_fitted)
-                else:
-                    stream = self._streams[number]
+                stream = self._stream(problem, number, len(tasks))
                 if stream.theta.shape != (problem.k, problem.d + 1):
                     raise ValueError(
                         f"y has {problem.k} columns, but had {len(stream.theta)} before"
                     )
-                pending.append((learn(stream, problem, _streaming_plan(options)), problem))
-            for commit, problem in pending:
-                streams.append(stream := commit())
-                outcome = Outcome(
-                    stream.loss, False, "partial_fit", 1, History(np.array([stream.loss]))
-                )
-                results.append(make_result(problem, stream.reported, outcome))
+                pending.append((learn(stream, problem, sgd), problem))
+            streams = [commit() for commit, _ in pending]
+        results = []
+        for stream, (_, problem) in zip(streams, pending, strict=True):
+            outcome = Outcome(
+                stream.loss, False, "partial_fit", 1, History(np.array([stream.loss]))
+            )
+            results.append(make_result(problem, stream.reported, outcome))
         if not is_first:
             results[0].feature_names = self.result_.feature_names
         self._adopt(X, results, is_first)
         self._streams = streams
 
+    def _stream_settings(self) -> SGDSettings:
+        return sgd_settings(self, _IN_STREAM) or SGDSettings(
+            batch_size=1,
+            schedule=None,
+            optimizer=PLAIN,
+            average=self.average,
+            scale=self.scale,
+            rng=_IN_STREAM if self.shuffle else None,
+        )
+
+    def _stream(self, problem: Problem, number: int, count: int) -> Stream:
+        """That of one task of `count`. A new one starts from the last fit, or else from `init`."""
+        is_fitted = hasattr(self, "coef_")
+        if is_fitted and self._streams:
+            return self._streams[number]
+        init = self._parts(count)[number] if is_fitted else self.init
+        theta = problem.zeros() if init is None else as_init(init, problem)
+        rng = np.random.default_rng(_checks.generator(self.random_state).integers(2**62))
+        return Stream(theta, theta, rng, rows=self._rows_fitted if is_fitted else 0)
+
     def _parts(self, count: int) -> list[tuple[Any, Any]]:
-        """The last fit, as a start for each of `count` problems."""
-        coef, intercept = self.result_.coef, self.result_.intercept * self.fit_intercept
+        """The last fit, as a start for each of `count` tasks."""
+        coef = self.result_.coef
+        intercept = self.result_.intercept * self.fit_intercept
         return [(coef, intercept)] if count == 1 else list(zip(coef, intercept, strict=True))
 
     def _adopt(self, X: Matrix, results: list[Result], is_first: bool) -> None:
@@ -156,19 +155,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return _predict.predict(model, X, link, self.n_jobs)
 
 
-_read_settings = attrgetter(*OPTION_NAMES)
-# A stream shuffles with its own generator; this one only spares making another for each chunk.
-_IN_STREAM = np.random.default_rng(0)
-
-
 def _length(X: Matrix) -> int:
     rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
     return 0 if np.isnan(rows) else int(rows)
-
-
-def _streaming_plan(options: Options) -> SGDSettings:
-    rng = _IN_STREAM if options.shuffle else None
-    return sgd_settings(options) or SGDSettings(1, None, PLAIN, options.average, options.scale, rng)
 
 
 def _one_against_rest(results: list[Result]) -> Result:

@@ -37,9 +37,9 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         labels: Array = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
         return labels
 
-    def _problems(self, y: Any, sample_weight: Any, classes: Array) -> list[dict[str, Any]]:
-        name = as_loss(self.loss).name
-        if not as_loss(self.loss).classifies:
+    def _tasks(self, y: Any, sample_weight: Any, classes: Array) -> list[dict[str, Any]]:
+        loss = as_loss(self.loss)
+        if not loss.classifies:
             raise ValueError(f"loss={self.loss!r} does not classify; use GDRegressor")
         if len(classes) < 2:
             raise ValueError(
@@ -50,30 +50,30 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             weights = as_weights(sample_weight, len(y))
             factors = _class_weights(self.class_weight, classes, codes, weights)[codes]
             sample_weight = factors if weights is None else factors * weights
-        shared: dict[str, Any] = {"sample_weight": sample_weight, "loss": name}
-        if len(classes) > 2 and name == "logistic":
-            shared["loss"] = "softmax"
-        is_whole = len(classes) == 2 or shared["loss"] == "softmax"
-        problems = []
+        if len(classes) > 2 and loss.has_probabilities:
+            loss = as_loss("softmax")
+        shared = {"sample_weight": sample_weight, "loss": loss}
+        is_whole = len(classes) == 2 or loss.couples_outputs
+        tasks = []
         for code in [None] if is_whole else range(len(classes)):
-            problems.append({**shared, "y": codes if code is None else codes == code})
+            tasks.append({**shared, "y": codes if code is None else codes == code})
             if self.validation is not None:
                 held_out, labels, *rest = self.validation
                 labels = _encoded("validation", self._labels(labels), classes)
-                problems[-1]["validation"] = (
+                tasks[-1]["validation"] = (
                     held_out,
                     labels if code is None else labels == code,
                     *rest,
                 )
-        return problems
+        return tasks
 
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         y = self._labels(y.compute() if is_dask(y) else y)
         classes = _classes(y)
-        keep = self.warm_start and hasattr(self, "coef_")
-        if keep and not np.array_equal(classes, self.classes_):
+        is_warm = self.warm_start and hasattr(self, "coef_")
+        if is_warm and not np.array_equal(classes, self.classes_):
             raise ValueError(f"warm_start needs the classes of the last fit, {self.classes_}")
-        self._fit(X, self._problems(y, sample_weight, classes), keep)
+        self._fit(X, self._tasks(y, sample_weight, classes), is_warm)
         self.classes_: Array = classes
         return self
 
@@ -89,8 +89,8 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         classes = known if classes is None or classes is known else np.unique(classes)
         if known is not None and classes is not known and not np.array_equal(classes, known):
             raise ValueError(f"classes={classes} is not the same as on the last call, {known}")
-        problems = self._problems(self._labels(y), sample_weight, classes)
-        self._partial_fit(X, problems, len(classes) * (problems[0]["loss"] == "softmax"))
+        tasks = self._tasks(self._labels(y), sample_weight, classes)
+        self._partial_fit(X, tasks, len(classes) * tasks[0]["loss"].couples_outputs)
         self.classes_ = classes
         return self
 
@@ -108,7 +108,9 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self.classes_.take((scores > 0).view("i1") if scores.ndim == 1 else scores.argmax(1))
 
     def _has_probabilities(self) -> bool:
-        return any(self.loss == name and loss.has_probabilities for name, loss in NAMED.items())
+        return (
+            isinstance(self.loss, str) and self.loss in NAMED and NAMED[self.loss].has_probabilities
+        )
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Matrix) -> Any:

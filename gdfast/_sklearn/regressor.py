@@ -7,7 +7,7 @@ from sklearn.base import RegressorMixin
 from gdfast._results import predict as _predict
 from gdfast._sklearn.base import Estimator
 from gdfast._types import Matrix
-from gdfast.losses import as_loss
+from gdfast.losses import NAMED, as_loss
 
 
 class GDRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -20,23 +20,24 @@ class GDRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = self.loss == "squared"
-        tags.target_tags.positive_only = self.loss == "poisson"
+        if isinstance(self.loss, str) and self.loss in NAMED:
+            tags.target_tags.multi_output = NAMED[self.loss].multi_output
+            tags.target_tags.positive_only = NAMED[self.loss].needs_positive_targets
         return tags
 
-    def _problems(self, y: Any, sample_weight: Any) -> list[dict[str, Any]]:
+    def _tasks(self, y: Any, sample_weight: Any) -> list[dict[str, Any]]:
         self._require_y(y)
         if as_loss(self.loss).classifies:
             raise ValueError(f"loss={self.loss!r} classifies; use GDClassifier")
         return [{"y": y, "sample_weight": sample_weight, "loss": self.loss}]
 
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
-        self._fit(X, self._problems(y, sample_weight), self.warm_start and hasattr(self, "coef_"))
+        self._fit(X, self._tasks(y, sample_weight), self.warm_start and hasattr(self, "coef_"))
         return self
 
     def partial_fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one more chunk, in raw units, with one pass over it."""
-        self._partial_fit(X, self._problems(y, sample_weight))
+        self._partial_fit(X, self._tasks(y, sample_weight))
         return self
 
     def predict(self, X: Matrix) -> Any:

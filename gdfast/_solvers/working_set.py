@@ -1,4 +1,4 @@
-"""L1 on many columns: descend on those likely to be in use, then check all the others.
+"""L1 on many columns, by working sets: descend on those likely to be in use, then check the rest.
 
 An epoch is one read of all the columns, and the descent on a copy of a few that follows it.
 """
@@ -10,84 +10,80 @@ import numpy as np
 
 from gdfast._problem.problem import Problem
 from gdfast._problem.transform import ColumnSubset, centred, uncentred
-from gdfast._solvers.auto import AutoSolver
-from gdfast._solvers.driver import CONVERGED, Epoch, Solver
-from gdfast._solvers.precondition.cost_model import MOST_SAMPLE_ENTRIES
-from gdfast._solvers.quasi_newton.loop import DEFAULT_TOL
+from gdfast._solvers.convergence import DEFAULT_TOL, Convergence
+from gdfast._solvers.newton import NewtonSolver
+from gdfast._solvers.trace import Details, Epoch, Solver
 from gdfast._types import Array
 
-FEWEST_COLUMNS = 256
-FIRST_CHOICE = 64
-MOST_ROUNDS, MOST_PASSES = 30, 500
-ROUGH_TOL = 1e-4  # while the columns are still changing
+FEWEST_COLUMNS = 256  # below this, a matrix over them all is quicker
+FIRST_SIZE = 64  # a smaller set would be no quicker to solve
+MOST_ROUNDS = 30  # the set can double in each
+MOST_PASSES = 500  # in a round: one that needs more is no easier than the whole problem
+ROUGH = Convergence(1e-4)  # while the columns are still changing
 
 
 def pays(problem: Problem) -> bool:
-    """At most as many columns as rows end up in use. Passes over sparse rows are cheap already."""
-    source = problem.source
-    return (
-        problem.penalty.l1 > 0
-        and problem.d >= max(FEWEST_COLUMNS, 2 * source.n)
-        and source.in_memory
-        and not (source.work.storage.skips_zeros or problem.loss.has_linear_parts)
-    )
+    """At most as many columns as rows end up in use."""
+    is_wide = problem.d >= max(FEWEST_COLUMNS, 2 * problem.source.n)
+    return is_wide and not problem.penalty.is_smooth and problem.source.work.has_cheap_subsets
 
 
-def solve(solver: AutoSolver, init: Array | None, tol: float) -> Solver:
-    """As `solver.solve`, to which it hands over if too many columns are in use."""
-    problem = solver.problem
-    theta, is_fresh = solver.start(init)
-    chosen, reached, last_used = np.zeros(problem.d, bool), math.inf, -1
-    tight = min(tol, DEFAULT_TOL)  # any looser, and too many of the other columns stay in doubt
+def solve(newton: NewtonSolver, theta: Array, convergence: Convergence) -> Solver:
+    """Hands over to a descent on all the columns if too many are in use."""
+    problem = newton.problem
+    most_columns = min(problem.d / 2, 4 * problem.source.work.sample_entries / problem.source.n)
+    tight = Convergence(min(convergence.tol, DEFAULT_TOL))  # or too many columns stay in doubt
+    chosen = np.zeros(problem.d, bool)
+    termination = None  # of the last round, if it was a tight one
+    last_used = -1
     for _ in range(MOST_ROUNDS):
         value, gradient = problem.value_and_gradient(theta)
         if not (math.isfinite(value) and math.isfinite(gradient.sum())):
             break
-        room = _room(solver, gradient)
+        slack = _slack(newton, gradient)
         # What is left of the excess could still move a column's gradient by this much.
         curvature = problem.loss.curvature(problem.source.targets, value)
         doubt = 2 * math.sqrt(2 * DEFAULT_TOL * abs(value) * curvature)
-        wanted = (room < doubt) & ~chosen
-        if reached <= tight and not wanted.any():
-            yield Epoch(theta, value, CONVERGED)
+        wanted = (slack < doubt) & ~chosen
+        if termination and not wanted.any():
+            yield Epoch(theta, value, termination, Details(termination.gap))
             return
-        yield Epoch(theta, value)
+        yield Epoch(theta, value, details=Details(events=("working set",)))
         in_use = theta[:, :-1].any(axis=0)
-        used, missing = int(in_use.sum()), int(wanted.sum())
-        if reached <= tight:
+        used = int(in_use.sum())
+        missing = int(wanted.sum())
+        if termination:
             chosen |= wanted
-        else:
-            size = max(used + min(used, used // 5 + 2 * missing), FIRST_CHOICE)
+        else:  # room for those that want in, and a fifth more, but at most double
+            size = max(used + min(used, used // 5 + 2 * missing), FIRST_SIZE)
             chosen[:] = False
-            chosen[np.where(in_use, -np.inf, room).argsort()[:size]] = True
-        if np.count_nonzero(chosen) > min(
-            problem.d / 2, 4 * MOST_SAMPLE_ENTRIES / problem.source.n
-        ):
+            chosen[np.where(in_use, -np.inf, slack).argsort()[:size]] = True
+        if np.count_nonzero(chosen) > most_columns:
             break
         is_settling = 10 * missing <= used or used <= last_used
-        reached, last_used = tight if is_settling else ROUGH_TOL, used
-        better = _minimum_within(solver, chosen.nonzero()[0], theta, reached)
-        if better is None:
+        last_used = used
+        last = _minimum_within(newton, chosen.nonzero()[0], theta, tight if is_settling else ROUGH)
+        if not (last.termination and last.termination.converged):
             break
-        theta, is_fresh = better, False
-    yield from solver.solve(None if is_fresh else uncentred(theta, solver.origin), tol)
+        theta = last.params
+        termination = last.termination if is_settling else None
+    yield from newton.solve(problem, theta, convergence, is_cold=False)
 
 
-def _room(solver: AutoSolver, gradient: Array) -> Array:
+def _slack(newton: NewtonSolver, gradient: Array) -> Array:
     """How far each column is from coming into use, in units of its standard deviation."""
-    problem, columns = solver.problem, solver.columns
-    pull = gradient[:, :-1] - columns.mean[:-1] * gradient[:, -1:] * problem.fit_intercept
-    room: Array = (problem.penalty.l1 - np.abs(pull).max(axis=0)) / np.sqrt(columns.variance[:-1])
-    room[~columns.free[:-1]] = np.inf
-    return room
+    columns = newton.data.columns
+    slack = newton.problem.penalty.slack(columns.centred_gradient(gradient))
+    return np.where(columns.free[:-1], slack / np.sqrt(columns.variance[:-1]), np.inf)
 
 
-def _minimum_within(solver: AutoSolver, columns: Array, theta: Array, tol: float) -> Array | None:
-    subset = ColumnSubset(
-        solver.raw_problem, columns, solver.raw_problem.source.whole().take_columns(columns)
-    )
-    inner, init = AutoSolver(subset.problem), subset.narrowed(uncentred(theta, solver.origin))
-    *_, last = islice(inner.solve(init, tol), MOST_PASSES)
-    if last.termination is not CONVERGED:
-        return None
-    return centred(subset.widened(uncentred(last.params, inner.origin)), solver.origin)
+def _minimum_within(
+    newton: NewtonSolver, columns: Array, theta: Array, convergence: Convergence
+) -> Epoch:
+    whole = newton.raw_problem
+    subset = ColumnSubset(whole, columns, whole.source.whole().take_columns(columns))
+    inner = NewtonSolver(subset.problem)
+    start = centred(subset.narrowed(uncentred(theta, newton.data.origin)), inner.data.origin)
+    *_, last = islice(inner.solve(inner.problem, start, convergence, is_cold=False), MOST_PASSES)
+    found = subset.widened(uncentred(last.params, inner.data.origin))
+    return last._replace(params=centred(found, newton.data.origin))

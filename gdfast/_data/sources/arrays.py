@@ -28,7 +28,7 @@ class MemorySource(Source):
     def whole(self) -> Block:
         return self.block
 
-    def shifted(self, origin: Array) -> Self:
+    def shifted(self, origin: Array | None) -> Self:
         moved = super().shifted(origin)
         moved.block = self.block.shifted(origin)
         return moved

@@ -118,7 +118,9 @@ class Source(ABC):
             self._moments = self.total(operator.methodcaller("moments"))
         return self._moments
 
-    def shifted(self, origin: Array) -> Self:
+    def shifted(self, origin: Array | None) -> Self:
+        if origin is None:
+            return self
         moved = copy.copy(self)
         moved.origin = origin
         return moved

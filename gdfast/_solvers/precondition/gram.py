@@ -1,207 +1,199 @@
-"""Three estimates of the curvature: a matrix from a sample, its wide twin, and its diagonal."""
+"""Subsampled Newton: a Gram matrix of sampled rows, weighted by their curvature."""
 
-from abc import ABC, abstractmethod
 from functools import partial
 
 import numpy as np
 
-from gdfast._core import kernels
-from gdfast._data.blocks import Block, RowLoss
-from gdfast._data.sources.base import by_slabs
-from gdfast._problem.prepared import ColumnStatistics
-from gdfast._problem.problem import Problem
-from gdfast._solvers.precondition.factor import Cholesky, Factor, Rows, factorise
+from gdfast._data.sampling import LeverageSampling
+from gdfast._solvers.precondition.base import TINY
+from gdfast._solvers.precondition.cost_model import CostModel, Offer
+from gdfast._solvers.precondition.factor import Cholesky, Factor, SquareRoot, factorise, submatrix
+from gdfast._solvers.precondition.sampled import SampledPreconditioner
 from gdfast._types import Array
 
-TINY = 1e-30  # of the typical curvature: keeps a flat direction from dividing by zero
+PROBES = 4  # give each row's leverage to within a factor of about 2
+MOST_SEARCHES = 12  # for rows outside the sample's span
+RARE = 16  # a column with fewer non-zeros than this in the sample is poorly known
+PROBE_RIDGE = 1e-9  # of a column's curvature: it makes a direction that the sample lacks stand out
 
 
-def within(matrix: Array, places: Array) -> Array:
-    return matrix.take(places, 0).take(places, 1)  # a third of the time of np.ix_
+class Gram(SampledPreconditioner):
+    """One matrix for all outputs, or one for each where their curvatures differ."""
 
+    has_true_scale = True
+    is_careful = False  # it measures weak directions on the rows themselves
+    growth = 1  # of the sample, from its first size
+    draws = 0
+    drawn_at = 0
+    searches = 0
+    searched: tuple[int, Array] | None = None  # the last nullity, and its probe
+    rare_rows_probe: Array | float = 0.0
 
-class Preconditioner(ABC):
-    level: float  # the rows' mean curvature
+    @classmethod
+    def offer(cls, costs: CostModel) -> Offer | None:
+        if costs.is_wide:
+            return None
+        problem = costs.problem
+        build_work = costs.sample_size * costs.blocks * costs.work.gram_row(problem.k)
+        return costs.matrix_offer(problem.d + 1, build_work)
 
-    @abstractmethod
-    def solve(self, gradient: Array, free: Array | None = None) -> Array:
-        """The inverse curvature times the gradient, within the `free` parameters."""
-
-
-class Gram(Preconditioner):
-    """A (d + 1) x (d + 1) matrix for all outputs, or one for each column of `curvatures`."""
-
-    def __init__(
-        self,
-        problem: Problem,
-        columns: ColumnStatistics,
-        block: Block,
-        curvatures: Array | None,
-        careful: bool,
-    ) -> None:
-        self.problem, self.columns, self.block, self.careful = problem, columns, block, careful
-        self.weights = [block.response.weights] if curvatures is None else list(curvatures.T.copy())
-        self.matrices = [block.gram(weights) for weights in self.weights]
-        self.level, self.squares = 0.0, np.zeros(problem.d + 1)
+    def assemble(self, theta: Array) -> None:
+        problem = self.problem
+        block = self.sample.block
+        weight = problem.source.targets.weight
+        if self.curvatures is None:
+            self.weights = [block.response.weights]
+            self.matrices = [self.sample.gram() / weight]
+        else:
+            self.weights = list(self.curvatures.T.copy())
+            self.matrices = [block.gram(weights) / weight for weights in self.weights]
+        self.squares = np.zeros(problem.d + 1)
         for matrix in self.matrices:
-            matrix /= problem.source.targets.weight
             self.squares += matrix.diagonal()
             matrix.ravel()[: -1 : problem.d + 2] += problem.penalty.hessian
-            self.level += float(matrix[-1, -1]) / len(self.matrices)
+        self.mean_curvature = float(self.squares[-1]) / len(self.matrices)
+        self.overweight = np.inf if problem.loss.couples_outputs else self.sample.overweight
         self.factors: dict[int, tuple[bytes, Factor]] = {}
 
-    def factor(self, output: int, free: Array) -> Factor:
+    def update(self, theta: Array) -> None:
+        super().update(theta)
+        if self.sample.overweight > 1 and self._sample_misses_rows():
+            self._redraw(theta)
+
+    def _factor(self, output: int, free: Array) -> Factor:
         key, factor = self.factors.get(output, (b"", None))
         if factor is None or key != free.tobytes():
             which = output % len(self.matrices)
-            matrix = self.matrices[which]
-            matrix = matrix if free.all() else within(matrix, free.nonzero()[0])
-            factor = factorise(matrix, partial(self._rows, which, free), self.careful)
+            matrix = submatrix(self.matrices[which], free)
+            factor = factorise(matrix, partial(self._square_root, which, free), self.is_careful)
             self.factors[output] = free.tobytes(), factor
         return factor
 
+    def _square_root(self, which: int, free: Array) -> SquareRoot:
+        weights = self.weights[which]
+        weights = np.ones(self.sample.block.n) if weights is None else weights
+        ridge = np.append(self.problem.penalty.hessian, 0.0)[free]
+        curvature = self.matrices[which][-1, -1] or 1.0
+        return SquareRoot(
+            block=self.sample.block,
+            free=free,
+            row_roots=np.sqrt(weights / self.problem.source.targets.weight)[:, None],
+            ridge_roots=np.sqrt(ridge)[:, None],
+            scale=np.sqrt(curvature * self.columns.square[free] + ridge),
+            magnitude=np.sqrt(curvature * self.columns.raw_square[free] + ridge),
+        )
+
     def solve(self, gradient: Array, free: Array | None = None) -> Array:
-        shared = free is None and len(self.matrices) == 1
-        if shared and self.columns.all_free:
-            return self.factor(0, self.columns.free).solve(gradient)
+        is_shared = free is None and len(self.matrices) == 1
+        if is_shared and self.columns.all_free:
+            return self._factor(0, self.columns.free).solve(gradient)
         solved = np.zeros(gradient.shape)
-        for output in range(1 if shared else len(gradient)):
+        for output in range(1 if is_shared else len(gradient)):
             mask = self.columns.free if free is None else free[output]
-            outputs = slice(None) if shared else slice(output, output + 1)
+            outputs = slice(None) if is_shared else slice(output, output + 1)
             if mask.any():
-                solved[outputs, mask] = self.factor(output, mask).solve(gradient[outputs, mask])
+                solved[outputs, mask] = self._factor(output, mask).solve(gradient[outputs, mask])
         return solved
 
-    def column_sizes(self) -> Array:
-        """Root mean squares that leave out flat rows, in which rounding does no harm."""
-        sizes: Array = np.sqrt(self.squares / (self.squares[-1] or 1.0))
-        return sizes
-
-    def null_probe(self, seed: int) -> tuple[int, Array]:
-        """The number of directions that the rows do not span, and a random mix of them.
-
-        With L1 they do no harm, since a step along one ends at a zero.
-        """
-        free, probe = self.columns.free, np.zeros((1, self.problem.d + 1))
-        if self.problem.penalty.l1 or not (null := self.factor(0, free).null).size:
-            return 0, probe
-        mix = np.random.default_rng(seed).standard_normal(null.shape[1])
-        probe[0, free] = null @ mix / np.sqrt(len(mix))
-        return len(mix), probe
-
-    def _ridged(self, which: int, free: Array) -> Factor:
-        least = 1e-9 * (self.level or 1.0) * self.columns.square[free]
-        return Cholesky(within(self.matrices[which], free.nonzero()[0]) + np.diag(least), 1e-12)
-
-    def probes(self, count: int, seed: int) -> Array:
-        free, probes = self.columns.free, np.zeros((count, self.problem.d + 1))
-        noise = np.random.default_rng(seed).standard_normal((count, int(free.sum())))
-        for i in range(min(count, shares := len(self.matrices))):
-            factor = self._ridged(i, free) if self.problem.penalty.l1 else self.factor(i, free)
-            probes[i::shares, free] = factor.probes(noise[i::shares])
-        return probes
-
-    def l1_minimum(self, theta: Array, gradient: Array) -> Array:
-        """Where the quadratic model at theta, plus the L1 penalty, is lowest."""
-        target, free = theta.copy(), np.flatnonzero(self.columns.free)
-        l1 = np.append(np.full(self.problem.d, self.problem.penalty.l1), 0.0)
-        least = TINY * self.level * self.columns.square
-        for output in range(len(theta)):
+    def proximal_point(self, theta: Array, gradient: Array) -> Array | None:
+        target = theta.copy()
+        free = np.flatnonzero(self.columns.free)
+        least = TINY * self.mean_curvature * self.columns.square
+        for output, row in enumerate(target):
             matrix = self.matrices[output % len(self.matrices)]
-            kernels.minimise_l1_model(
-                matrix, gradient[output], target[output], l1=l1, free=free, least_curvature=least
-            )
+            self.problem.penalty.proximal_newton(row, gradient[output], matrix, free, least)
         return target
 
-    def _rows(self, which: int, free: Array) -> Rows:
-        block, weights, weight = self.block, self.weights[which], self.problem.source.targets.weight
-        root = np.sqrt((np.ones(block.n) if weights is None else weights) / weight)[:, None]
-        ridge = np.append(self.problem.penalty.hessian, 0.0)[free]
-        penalty = np.sqrt(ridge)[:, None]
+    def column_sizes(self) -> Array:
+        if self.curvatures is None or self.problem.loss.has_linear_parts:
+            return self.columns.size
+        return np.asarray(np.sqrt(self.squares / (self.squares[-1] or 1.0)))
 
-        def times(vectors: Array) -> Array:
-            theta = np.zeros((vectors.shape[1], block.d + 1))
-            theta[:, free] = vectors.T
-            return np.vstack([root * block.matvec(theta), penalty * vectors])
+    def refresh(self, theta: Array) -> bool:
+        # Each draw that fails to help doubles the wait for the next.
+        wait = (2 if self.curvatures is None else 4) * 2.0**self.draws + self.terms.update_passes
+        is_due = self.sample.overweight > 1 and self.descent.passes - self.drawn_at >= wait
+        if not (is_due and self.is_slow()):
+            return super().refresh(theta)
+        self._redraw(theta)
+        return True
 
-        def back(values: Array) -> Array:
-            sums: Array = block.rmatvec(root * values[: block.n])[:, free].T
-            sums += penalty * values[block.n :]
-            return sums
+    def sharpen(self, theta: Array) -> bool:
+        if self.is_careful:
+            return False
+        self.is_careful = True
+        if self.sample.overweight > 1:
+            self._redraw(theta)
+        else:
+            self.update(theta)
+        return True
 
-        level = self.matrices[which][-1, -1] or 1.0
-        scale = np.sqrt(level * self.columns.square[free] + ridge)
-        return Rows(times, back, scale, np.sqrt(level * self.columns.raw_square[free] + ridge))
+    def _sample_misses_rows(self) -> bool:
+        if self._span_is_in_doubt():
+            return True
+        if self.draws == 0:
+            moments = self.columns.moments
+            seen = moments.nonzero * (self.descent.costs.sample_size / moments.rows)
+            if ((seen < RARE) & self.columns.free[:-1]).any():
+                return True
+        weights = self.weights[0]
+        if weights is None or (self.draws > 0 and self.descent.passes == self.drawn_at):
+            return False
+        # The curvature may rest on only a few of the sampled rows (Kish's effective size).
+        few = min(0.2 * len(weights), 20 * self.problem.d)
+        return bool(weights.sum() ** 2 <= few * np.einsum("i,i->", weights, weights))
 
+    def _span_is_in_doubt(self) -> bool:
+        """Rows outside the sample may span what it does not. Only a draw that looks for such
+        rows, and ends with the same span, settles that. With L1 it does no harm, since a step
+        along a direction that the sample lacks ends at a zero."""
+        free = self.columns.free
+        if not self.problem.penalty.is_smooth or self.searches == MOST_SEARCHES:
+            return False
+        null = self._factor(0, free).null
+        if (nullity := null.shape[1]) == 0:
+            return False
+        probe = np.zeros((1, len(free)))
+        mix = np.random.default_rng(self.draws).standard_normal(nullity)
+        probe[0, free] = null @ mix / np.sqrt(nullity)
+        last_nullity, last_probe = self.searched or (0, probe)
+        if nullity == last_nullity and (np.abs(self.sample.block.matvec(last_probe)) < 1).all():
+            return False
+        self.searched = nullity, probe
+        self.searches += 1
+        # The probes add up, so that a row found once is in every later sample.
+        self.rare_rows_probe = self.rare_rows_probe + probe
+        return True
 
-class Woodbury(Preconditioner):
-    """For fewer rows than columns: the same matrix, inverted through the rows (Woodbury)."""
+    def _leverage_probes(self) -> Array:
+        free = self.columns.free
+        count = len(self.matrices)
+        probes = np.zeros((PROBES, len(free)))
+        noise = np.random.default_rng(self.draws).standard_normal((PROBES, int(free.sum())))
+        least = PROBE_RIDGE * (self.mean_curvature or 1.0) * self.columns.square[free]
+        for i, matrix in enumerate(self.matrices[:PROBES]):
+            if self.problem.penalty.is_smooth:
+                factor = self._factor(i, free)
+            else:
+                factor = Cholesky(submatrix(matrix, free) + np.diag(least), ridge=1e-12)
+            probes[i::count, free] = factor.probes(noise[i::count])
+        return probes + self.rare_rows_probe
 
-    def __init__(
-        self, problem: Problem, columns: ColumnStatistics, block: Block, curvatures: Array | None
-    ) -> None:
-        if curvatures is None:
-            curvatures = (
-                np.ones(block.n) if block.response.weights is None else block.response.weights
-            )[:, None]
-        self.block, self.roots = block, np.sqrt(curvatures.T / problem.source.targets.weight)
-        self.level = float((self.roots**2).sum()) / len(self.roots) or TINY
-        # The least ridge that keeps the subtraction in Woodbury's formula accurate.
-        least, ridge = (
-            3e-14 * problem.d * self.level * columns.square,
-            np.append(problem.penalty.hessian, 0.0),
+    def _redraw(self, theta: Array) -> None:
+        descent = self.descent
+        descent.note("redraw")
+        self.draws += 1
+        self.drawn_at = descent.passes
+        # A sample that failed on the way was too small for this data, besides being stale.
+        self.growth *= 2 if descent.passes > 1 else 1
+        sampling = LeverageSampling(
+            probes=self._leverage_probes(),
+            loss=descent.damped_loss(),
+            theta=theta,
+            mean_curvature=self.mean_curvature,
+            seed=self.draws,
         )
-        self.inverse = columns.free / (np.maximum(ridge, least) + ~columns.free)
-        self.overweight = (
-            2 * max(float(least[:-1].max()) / problem.penalty.l2, 1.0)
-            if problem.penalty.l2
-            else np.inf
+        descent.data.redraw(
+            descent.costs.bounded(self.growth * descent.costs.sample_size), sampling
         )
-        products = block.outer_gram(self.inverse)
-        self.factors = [
-            Cholesky(products * root * root[:, None] + np.eye(block.n), 1e-16)
-            for root in self.roots
-        ]
-
-    def solve(self, gradient: Array, free: Array | None = None) -> Array:
-        scores = self.roots * self.block.matvec(gradient * self.inverse).T
-        for output, row in enumerate(scores):
-            row[:] = self.factors[output % len(self.factors)].solve(row[None])
-        explained = self.block.rmatvec(np.ascontiguousarray((self.roots * scores).T))
-        solved: Array = (gradient - explained) * self.inverse
-        return solved
-
-
-def _column_curvatures(code: RowLoss, theta: Array, block: Block) -> tuple[Array, Array]:
-    curvatures = block.curvatures(code, theta)
-    return block.rmatvec(curvatures), block.rmatvec(curvatures, squared=True)
-
-
-class Diagonal(Preconditioner):
-    """Feature scaling, weighted by each row's curvature. Takes any number of columns."""
-
-    def __init__(
-        self, problem: Problem, columns: ColumnStatistics, code: RowLoss | None, theta: Array
-    ) -> None:
-        """`code` is None where the curvature is 1 for every row."""
-        self.level, self.mean, diagonal = 1.0, columns.mean[:-1], columns.variance.copy()
-        if code is not None:
-            first, diagonal = problem.source.total(
-                partial(by_slabs, partial(_column_curvatures, code, theta), problem.k)
-            )
-            self.mean = first[:, :-1] / (first[:, -1:] + 1e-300)
-            if problem.fit_intercept:
-                diagonal[:, :-1] -= self.mean * first[:, :-1]
-            diagonal /= problem.source.targets.weight
-            self.level = float(diagonal[:, -1].mean()) or TINY
-            np.maximum(diagonal, 1e-6 * self.level * columns.variance, out=diagonal)
-        self.mean = self.mean * problem.fit_intercept
-        diagonal[..., :-1] += problem.penalty.hessian
-        self.inverse = columns.free / (diagonal + ~columns.free)
-
-    def solve(self, gradient: Array, free: Array | None = None) -> Array:
-        """On centred columns, where the intercept is nearly independent of the rest."""
-        solved = np.empty(gradient.shape)
-        inverse = self.inverse if free is None else self.inverse * free
-        kernels.solve_centred(np.atleast_2d(inverse), np.atleast_2d(self.mean), gradient, solved)
-        return solved
+        self.update(theta)

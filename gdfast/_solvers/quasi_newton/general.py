@@ -1,4 +1,4 @@
-"""The default solver's loop on a cost of which nothing is known but values and gradients."""
+"""L-BFGS on a cost of which nothing is known but values and gradients."""
 
 import math
 from collections.abc import Callable
@@ -8,10 +8,11 @@ import numpy as np
 
 from gdfast._core import dot, kernels
 from gdfast._problem.function import Function, require_finite
-from gdfast._solvers.driver import Solver, Termination
-from gdfast._solvers.quasi_newton.line_search import Point, SearchLine
-from gdfast._solvers.quasi_newton.loop import DEFAULT_TOL, DescentMethod, Proposal, descend
-from gdfast._types import Array
+from gdfast._solvers.convergence import DEFAULT_TOL, Convergence, Termination
+from gdfast._solvers.quasi_newton.line_search import SearchLine
+from gdfast._solvers.quasi_newton.loop import DescentMethod, Proposal, Rounding, descend
+from gdfast._solvers.trace import Solver
+from gdfast._types import Array, Point
 
 UNBOUNDED = Termination("no_minimum", "the cost falls without limit; add a penalty or a constraint")
 
@@ -24,21 +25,20 @@ class _ScaledLBFGS(DescentMethod):
     )
 
     def __init__(self, function: Function, first: Point) -> None:
-        self.function, self.first, self.memory = (
-            function,
-            first,
-            kernels.LBFGSHistory(first.x.size, 1),
-        )
+        self.function = function
+        self.first = first
+        self.history = kernels.LBFGSHistory(first.x.size, 1)
+        self.least_tol = max(DEFAULT_TOL, function.epsilon)
         self.solve: Callable[[Array], Array] = np.ndarray.copy  # the preconditioner
         self.restarted_at = math.inf
 
     def evaluate(self, x: Array) -> Point:
         return self.function.whole(x)
 
-    def rounding(self, point: Point) -> tuple[float, float]:
+    def rounding(self, point: Point) -> Rounding:
         epsilon, slope = self.function.epsilon, kernels.product_of_sizes(point.x, point.gradient)
         floor = 16 * epsilon * slope + epsilon**2 * abs(self.first.value)
-        return 8 * epsilon * abs(point.value) + floor, floor
+        return Rounding(8 * epsilon * abs(point.value) + floor, floor)
 
     def lacks_minimum(self, point: Point) -> Termination | None:
         return UNBOUNDED if point.value < -1e50 * (abs(self.first.value) + 1) else None
@@ -52,12 +52,14 @@ class _ScaledLBFGS(DescentMethod):
         gradient = point.gradient
         if not (dot(gradient, gradient) or gradient.any()):
             return Proposal(SearchLine(gradient, 0.0), 0.0)
-        direction = self.memory.direction(gradient, self.solve, True)
-        if not self.memory:
+        direction = self.history.direction(gradient, self.solve, True)
+        if not self.history:
             direction *= max(np.abs(point.x).max(), 1.0) / np.abs(direction).max()
             if 0 < 2 * abs(point.value) < -dot(gradient, direction):
                 direction *= max(2 * abs(point.value) / -dot(gradient, direction), 1e-6)
-        return Proposal(SearchLine(direction, dot(gradient, direction), cubic=True), math.inf)
+        return Proposal(
+            SearchLine(direction, dot(gradient, direction), backs_off_by_cubic=True), math.inf
+        )
 
     def reconsider(self, point: Point) -> bool:
         """Start afresh, in the units of x, for as long as that brings a real gain."""
@@ -72,7 +74,7 @@ class _ScaledLBFGS(DescentMethod):
         return True
 
 
-def quasi_newton(function: Function, x: Array, tol: float) -> Solver:
+def quasi_newton(function: Function, x: Array, convergence: Convergence) -> Solver:
     first = function.whole(x)
     require_finite(first.value, first.gradient, "at x0")
-    return descend(_ScaledLBFGS(function, first), first, tol, max(DEFAULT_TOL, function.epsilon))
+    return descend(_ScaledLBFGS(function, first), first, convergence)

@@ -1,135 +1,159 @@
-"""Directions, and bounds on the distance left, for the cost of a linear model."""
+"""Preconditioned L-BFGS for a linear model. With L1: proximal Newton, or else OWL-QN."""
 
 import math
 
 import numpy as np
 
 from gdfast._core import dot, kernels
-from gdfast._solvers.driver import SEPARABLE, Termination
-from gdfast._solvers.precondition.gram import Diagonal, Gram
-from gdfast._solvers.precondition.policy import LEAST_DAMPING, PreconditionerPolicy
-from gdfast._solvers.quasi_newton.line_search import Point, SearchLine
-from gdfast._solvers.quasi_newton.loop import DescentMethod, Proposal
-from gdfast._types import EPSILON, Array
+from gdfast._solvers.convergence import DEFAULT_TOL, SEPARABLE, Termination
+from gdfast._solvers.precondition.policy import PreconditionerPolicy
+from gdfast._solvers.quasi_newton.line_search import SearchLine
+from gdfast._solvers.quasi_newton.loop import DescentMethod, Proposal, Rounding
+from gdfast._solvers.trace import Details
+from gdfast._types import EPSILON, Array, Point
+
+MOST_DRIFT = 2  # in a row's curvature, before the preconditioner is out of date
 
 
 class SubsampledNewton(DescentMethod):
-    def __init__(self, curvature: PreconditionerPolicy) -> None:
-        self.curvature, self.problem, self.columns = curvature, curvature.problem, curvature.columns
-        problem, targets = self.problem, self.problem.source.targets
-        self.memory = kernels.LBFGSHistory(problem.k * (problem.d + 1), problem.source.threads)
+    least_tol = DEFAULT_TOL
+    stalled = Termination(
+        "stalled",
+        "rounding errors stop the descent short of the minimum, because some columns are almost "
+        "collinear. Drop or orthogonalise them, or set l2 above 0",
+    )
+
+    def __init__(self, policy: PreconditionerPolicy) -> None:
+        self.policy = policy
+        self.descent = policy.descent
+        self.problem = problem = policy.descent.problem
+        self.columns = policy.descent.data.columns
+        self.history = kernels.LBFGSHistory(problem.k * (problem.d + 1), problem.source.threads)
         self.separation_level = problem.separation_level()
-        self.target_size = max(-targets.low, targets.high) if problem.loss.scores_like_y else 1.0
-        self.is_softmax = problem.loss.couples_outputs
+        self.target_size = problem.source.targets.size if problem.loss.scores_like_y else 1.0
         self.noise = 0.0
 
     def evaluate(self, x: Array) -> Point:
-        self.curvature.passes += 1
+        self.descent.count_pass()
         return Point(x, *self.problem.value_and_gradient(x))
 
     def lacks_minimum(self, point: Point) -> Termination | None:
         return SEPARABLE if point.value < self.separation_level else None
 
-    def knows_curvature(self) -> bool:
-        return self.curvature.overweight < math.inf
+    def has_tight_gap(self) -> bool:
+        return self.policy.current.overweight < math.inf
 
-    def rounding(self, point: Point) -> tuple[float, float]:
-        problem, curvature = self.problem, self.curvature
+    def details(self, gap: float, step: float) -> Details:
+        return Details(gap, step, type(self.policy.current).__name__, self.descent.take_events())
+
+    def rounding(self, point: Point) -> Rounding:
+        problem = self.problem
+        preconditioner = self.policy.current
         sizes = self.columns.size
-        if isinstance(curvature.model, Gram) and not (
-            curvature.is_constant or curvature.is_clipped
-        ):
-            sizes = curvature.model.column_sizes()
-        score_size = kernels.product_of_sizes(point.x, sizes)
-        error = 2 * EPSILON * (score_size + self.target_size)
-        level = curvature.model.level if curvature.model is not None else 0.0
-        floor = (1.0 if curvature.is_constant else level) * error * error
-        slope = problem.loss.derivative_size(problem.source.targets, point.value)
-        self.noise = 8 * EPSILON * abs(point.value) + error * slope + floor
-        return self.noise, 4 * floor * (curvature.overweight if self.knows_curvature() else 1.0)
+        curvature = float(problem.loss.constant_hessian)
+        if self.policy.is_built and not problem.loss.constant_hessian:
+            sizes = preconditioner.column_sizes()
+            curvature = preconditioner.mean_curvature
+        score_error = 2 * EPSILON * (kernels.product_of_sizes(point.x, sizes) + self.target_size)
+        floor = curvature * score_error * score_error
+        derivative = problem.loss.derivative_size(problem.source.targets, point.value)
+        self.noise = 8 * EPSILON * abs(point.value) + score_error * derivative + floor
+        looseness = preconditioner.overweight if self.has_tight_gap() else 1.0
+        return Rounding(self.noise, 4 * floor * looseness)
 
     def moved(self, old: Point, new: Point, step: float) -> None:
         super().moved(old, new, step)
-        self.curvature.note_step(step, old.value - new.value)
+        self.descent.record_step(step, old.value - new.value)
 
     def reconsider(self, point: Point) -> bool:
-        if stronger := self.curvature.strengthened(point.x):
-            self.memory.clear()
-        return stronger
+        if is_stronger := self.policy.strengthen(point.x):
+            self.history.clear()
+        return is_stronger
 
     def propose(self, point: Point, aim: float) -> Proposal:
-        curvature = self.curvature
-        if self.problem.loss.nonnegative and point.value <= aim:
+        loss = self.problem.loss
+        if loss.nonnegative and point.value <= aim:
             return Proposal(SearchLine(point.x, 0.0), point.value)
-        if curvature.renewed(point.x, aim) and self.knows_curvature():
-            self.memory.clear()
+        if self.policy.refresh(point.x, aim) and self.has_tight_gap():
+            self.history.clear()
         proposal = self._proposal(point, aim)
-        if proposal.bound <= aim and self.knows_curvature() and not curvature.is_constant:
+        if proposal.gap <= aim and self.has_tight_gap() and not loss.constant_hessian:
             proposal = self._confirmed(point, proposal, aim)
         return proposal
 
     def _confirmed(self, point: Point, proposal: Proposal, aim: float) -> Proposal:
-        """Allow for curvature that has fallen since the model was built, or is about to."""
-        curvature = self.curvature
-        curvature.damping = LEAST_DAMPING
-        drift = curvature.drift(point.x)
-        if drift > 2 and proposal.bound * drift > aim:
-            curvature.build(point.x)
-            self.memory.clear()
-            proposal, drift = self._proposal(point, aim), 1.0
+        """Allow for curvature that has fallen since the last update, or is about to."""
+        self.descent.undamp()
+        drift = self.policy.current.drift(point.x)
+        if drift > MOST_DRIFT and proposal.gap * drift > aim:
+            self.policy.update(point.x)
+            self.history.clear()
+            proposal = self._proposal(point, aim)
+            drift = 1.0
         line = proposal.line
         # A row can hide the slope behind a curvature that vanishes a step later: an outlier in
-        # the tail of its loss, or one about to leave the bend of a clipped loss.
-        if -line.slope > self.noise and curvature.drift(point.x + line.direction) > 2 * drift:
+        # the tail of its loss, or one about to leave the bend of a piecewise loss.
+        ahead = kernels.add_multiple(point.x, 1.0, line.direction)
+        if -line.slope > self.noise and self.policy.current.drift(ahead) > MOST_DRIFT * drift:
             drift = math.inf
-        return Proposal(line, proposal.bound * drift)
+        return Proposal(line, proposal.gap * drift)
 
     def _proposal(self, point: Point, aim: float) -> Proposal:
-        problem, model = self.problem, self.curvature.model
-        x, gradient, free, orthant = point.x, point.gradient, None, None
-        if problem.penalty.l1:
-            gradient, orthant = kernels.least_subgradient(x, gradient, problem.penalty.l1)
-            free = (orthant != 0) & self.columns.free
+        problem = self.problem
+        gradient, orthant = problem.penalty.least_subgradient(point.x, point.gradient)
+        free = None
+        if orthant is not None:
+            target = self.policy.current.proximal_point(point.x, point.gradient)
+            if target is not None and (
+                proposal := self._change_of_support(point, target, gradient)
+            ):
+                return proposal
+            free = ((orthant if target is None else point.x) != 0) & self.columns.free
             free[:, -1] = problem.fit_intercept
-            if isinstance(model, Gram):
-                target = model.l1_minimum(x, point.gradient)
-                if kernels.compare_l1(x, target)[1]:
-                    return self._change_of_support(point, target, gradient)
-                free[:, :-1] &= x[:, :-1] != 0
         direction = self._direction(gradient, free)
         if orthant is not None:
-            kernels.project_onto_orthant(direction, orthant, only_at_zeros_of=x)
+            kernels.project_onto_orthant(direction, orthant, only_at_zeros_of=point.x)
         slope = dot(gradient, direction, problem.source.threads)
-        if self.knows_curvature():
-            decrement = dot(gradient, self._solve(gradient, free)) if self.memory else -slope
+        if self.has_tight_gap():
+            decrement = dot(gradient, self._solve(gradient, free)) if self.history else -slope
             # Twice the quadratic's excess, which is what an exponential tail has left.
-            bound = abs(decrement) * self.curvature.overweight
-        else:  # the bound costs passes over the parameters, and is above the next step's gain
-            bound = self._ridge_bound(gradient) if -slope <= 4 * aim else math.inf
+            gap = abs(decrement) * self.policy.current.overweight
+        else:  # this bound costs passes over the parameters, and is above the next step's gain
+            gap = self._penalty_gap(gradient) if -slope <= 4 * aim else math.inf
         first_step = 1.0
         if problem.loss.nonnegative and -slope > 4 * point.value > 0:
-            first_step = 2 * point.value / -slope
-        quadratic = self.curvature.is_constant and not problem.penalty.l1
-        return Proposal(
-            SearchLine(direction, slope, first_step, quadratic, problem.penalty.l1 > 0, orthant),
-            bound,
+            first_step = 2 * point.value / -slope  # where a parabola would reach 0
+        line = SearchLine(
+            direction,
+            slope,
+            first_step,
+            is_quadratic=problem.loss.constant_hessian and orthant is None,
+            has_kinks=orthant is not None,
+            orthant=orthant,
         )
+        return Proposal(line, gap)
 
-    def _change_of_support(self, point: Point, target: Array, subgradient: Array) -> Proposal:
-        direction = target - point.x
-        penalty = kernels.compare_l1(point.x, target)[0]
-        slope = dot(point.gradient, direction) + self.problem.penalty.l1 * float(penalty)
-        # The zeros are part of the answer, so a step that changes them is always taken.
-        bound = self._ridge_bound(subgradient) if -slope < self.noise else math.inf
-        if -slope < self.noise and self.knows_curvature():
-            bound = abs(slope) * self.curvature.overweight
-        return Proposal(SearchLine(direction, slope, kinked=True), bound)
+    def _change_of_support(
+        self, point: Point, target: Array, subgradient: Array
+    ) -> Proposal | None:
+        """The proximal Newton step, if it changes a sign."""
+        change, meets_kink = self.problem.penalty.nonsmooth_change(point.x, target)
+        if not meets_kink:
+            return None
+        direction = kernels.add_multiple(target, -1.0, point.x)
+        slope = dot(point.gradient, direction) + change
+        gap = math.inf  # the zeros are part of the answer, so a step that changes them is taken
+        if -slope < self.noise and self.has_tight_gap():
+            gap = abs(slope) * self.policy.current.overweight
+        elif -slope < self.noise:
+            gap = self._penalty_gap(subgradient)
+        return Proposal(SearchLine(direction, slope, has_kinks=True), gap)
 
     def _direction(self, gradient: Array, free: Array | None) -> Array:
-        """Within the `free` parameters."""
-        rescale = isinstance(self.curvature.model, Diagonal) or self.is_softmax
+        """L-BFGS's, within the `free` parameters."""
+        rescale = not self.policy.current.has_true_scale or self.problem.loss.couples_outputs
         if free is None:
-            return self.memory.direction(gradient, self._solve, rescale)
+            return self.history.direction(gradient, self._solve, rescale)
         places = np.flatnonzero(free)
 
         def whole(part: Array) -> Array:
@@ -140,26 +164,20 @@ class SubsampledNewton(DescentMethod):
         def solve(part: Array) -> Array:
             return self._solve(whole(part), free).take(places)
 
-        if not (memory := self.memory.within(places)):
+        if not (history := self.history.within(places)):
             return -self._solve(gradient, free)
-        return whole(memory.direction(gradient.take(places), solve, rescale))
+        return whole(history.direction(gradient.take(places), solve, rescale))
 
     def _solve(self, gradient: Array, free: Array | None = None) -> Array:
-        assert self.curvature.model is not None
-        solved = self.curvature.model.solve(gradient, free)
-        if self.is_softmax:
-            # Adding the same to every class changes no probability, and L2 is least at mean 0.
-            kernels.centre_outputs(solved, self.problem.d if self.problem.penalty.l1 else 0)
+        solved = self.policy.current.solve(gradient, free)
+        self.problem.centre_outputs(solved)
         return solved
 
-    def _ridge_bound(self, gradient: Array) -> float:
-        """The cost curves by at least l2 in every direction of the centred coefficients."""
-        problem, model = self.problem, self.curvature.model
-        if not problem.penalty.l2 or model is None:
+    def _penalty_gap(self, subgradient: Array) -> float:
+        """The bound that the penalty gives on centred columns, plus the intercepts' decrement."""
+        problem = self.problem
+        if not problem.penalty.is_strongly_convex:
             return math.inf
-        intercepts = gradient[:, -1:] * problem.fit_intercept
-        centred = kernels.centred_gradient(gradient, self.columns.mean, self.columns.free)
-        return (
-            dot(centred, centred) / problem.penalty.l2
-            + problem.k * dot(intercepts, intercepts) / model.level
-        )
+        intercepts = subgradient[:, -1] * problem.fit_intercept
+        decrement = problem.k * dot(intercepts, intercepts) / self.policy.current.mean_curvature
+        return problem.penalty.gap(self.columns.centred_gradient(subgradient)) + decrement

@@ -1,105 +1,109 @@
-"""Textbook steps on a caller's cost."""
+"""Batch and mini-batch descent on a caller's cost."""
 
 import math
-from functools import cached_property, partial
-from itertools import count, islice
+from itertools import islice
 
 import numpy as np
 
 from gdfast._core import dot
 from gdfast._problem.function import Function, require_finite
-from gdfast._solvers.driver import Solver
-from gdfast._solvers.quasi_newton.general import quasi_newton
-from gdfast._solvers.sgd.loop import ConvergenceCheck, Monitor
-from gdfast._solvers.sgd.rates import POWER_STEPS, rate_for
-from gdfast._solvers.sgd.step_size import AutomaticStepSize, Rollback, StepSize
-from gdfast._types import Array
+from gdfast._solvers.sgd.loop import GradientMethod
+from gdfast._solvers.sgd.rates import POWER_STEPS
+from gdfast._solvers.sgd.step_size import AutomaticStepSize, StepSize
+from gdfast._solvers.trace import Epoch
+from gdfast._types import Array, Shuffler
 from gdfast.optimizers import PLAIN, Optimizer
 from gdfast.schedules import Schedule
 
-BATCHES_PROBED = 8
+BATCHES_PROBED = 8  # for the steepest curvature
+PROBE_DISTANCE = 1e-3  # of x's length: far above rounding, even in float32
 PARAMETER_SIZE = 0.2  # assumed, for the automatic rate of the adaptive optimizers
 
 
-class Steps:
+class FunctionSteps(GradientMethod):
     """With mini-batches, an epoch's cost is the mean of its batches' costs as they were met."""
 
     def __init__(
         self,
         function: Function,
         optimizer: Optimizer,
-        rng: "np.random.Generator | None",
+        schedule: Schedule | None,
+        *,
+        rng: Shuffler,
+        max_epochs: int,
         record_steps: bool,
     ) -> None:
-        self.function, self.optimizer = function, optimizer
-        self.rng, self.record_steps = rng, record_steps
+        self.function = function
+        self.optimizer = optimizer
+        self.rng = rng
+        self.record_steps = record_steps
+        self.is_monotone = optimizer is PLAIN and not function.by_rows
+        self.start = function.start
         self.x = function.start.astype(function.dtype)
         self.state = optimizer.init(self.x)
         self.known: tuple[float, Array] | None = None  # the full batch's answer at x
-        self.first_value = self.last_value = self.baseline = math.nan
+        self.last_value = math.nan
+        if schedule is None:
+            self.step_size = AutomaticStepSize(
+                self.safe_rate(), max_epochs, function.steps_per_epoch
+            )
+        else:
+            self.step_size = StepSize(schedule)
 
-    @cached_property
     def safe_rate(self) -> float:
-        """From the steepest curvature at x0, on a few batches."""
-        function, x, steepest = self.function, self.function.start, 0.0
-        reach = 1e-3 * max(_length(x), 1.0)
+        """From the steepest curvature at x0 on a few batches, by the power method."""
+        function = self.function
+        distance = PROBE_DISTANCE * max(_length(self.start), 1.0)
+        steepest = 0.0
         for rows in islice(function.batches(np.random.default_rng(0)), BATCHES_PROBED):
-            direction = gradient = function(x, *rows)[1].astype(np.float64)
+            direction = gradient = function(self.start, *rows)[1].astype(np.float64)
             for _ in range(POWER_STEPS):
-                nearby = x + reach / (_length(direction) or 1.0) * direction
-                direction = (function(nearby, *rows)[1] - gradient) / reach
+                nearby = self.start + distance / (_length(direction) or 1.0) * direction
+                direction = (function(nearby, *rows)[1] - gradient) / distance
             steepest = max(steepest, _length(direction))
         plain_rate = 1 / steepest if 0 < steepest < math.inf else 1.0
-        return rate_for(self.optimizer, plain_rate, PARAMETER_SIZE)
+        return self.optimizer.rate_like(plain_rate, PARAMETER_SIZE)
 
-    def solve(self, schedule: Schedule | None, tol: float | None, max_epochs: int) -> Solver:
-        function, check = self.function, None
-        step_size = StepSize(schedule) if schedule is not None else None
-        step_size = step_size or AutomaticStepSize(
-            self.safe_rate, max_epochs, function.steps_per_epoch
-        )
-        if tol is not None:
-            check = ConvergenceCheck(partial(quasi_newton, function, tol=tol / 10), tol, 0.0)
-            if function.by_rows:
-                check.true_cost = lambda x: function.whole(x).value
-        is_monotone = self.optimizer is PLAIN and not function.by_rows
-        monitor = Monitor(max_epochs, check, lambda: self.safe_rate, is_monotone)
-        for number in count():
-            step_size.begin(number)
-            loss, steps = self._epoch(step_size.rates(self.state.steps, function.steps_per_epoch))
-            if number == 0:
-                monitor.baseline = self.baseline
-                rollback = Rollback(step_size, function.start, self.first_value, self.baseline)
-                if check is not None:
-                    check.floor = max(1e-18, function.epsilon**2) * abs(self.first_value)
-            if rollback.intervenes(params := self.x.astype(np.float64), loss):
-                params, loss, self.known = rollback.params, rollback.loss, None
-                self.x[:], self.state.moments[:] = params, 0.0
-            # A NaN that follows a soaring cost is divergence; one out of the blue is a fault.
-            if math.isnan(loss) and self.last_value <= 10 * self.baseline:
-                raise ValueError(f"fun returned NaN after {self.state.steps} steps")
-            step_size.observe(loss)
-            yield monitor.judge(params, loss, steps, function.start, step_size)
-
-    def _epoch(self, rates: Array) -> tuple[float, Array | None]:
-        function, x, loss, recorded = self.function, self.x, 0.0, []
+    def run_epoch(self) -> Epoch:
+        function = self.function
+        rates = self.step_size.rates(self.state.steps, function.steps_per_epoch)
+        loss = 0.0
+        recorded = []
         for rows, rate in zip(function.batches(self.rng), rates, strict=True):
-            value, gradient = self.known or function(x, *rows)
+            value, gradient = self.known or function(self.x, *rows)
             if self.state.steps == 0:
-                require_finite(value, gradient, "at x0")
-                # A cost can be 0 by chance, so its slope counts too.
-                self.first_value, self.baseline = value, abs(value) + _length(gradient)
+                self._note_start(value, gradient)
             loss += value * (len(rows[0]) / function.n if rows else 1.0)
             if not math.isfinite(value):
                 break
             self.last_value = value
-            self.optimizer.step(x, gradient, self.state, float(rate))
+            self.optimizer.step(self.x, gradient, self.state, float(rate))
             if self.record_steps:
-                recorded.append(x.astype(np.float64))
+                recorded.append(self.x.astype(np.float64))
         if not function.by_rows:
-            loss = (answer := function(x))[0]
-            self.known = loss, answer[1].copy()
-        return loss, np.reshape(recorded, (-1, x.size)) if self.record_steps else None
+            loss, gradient = function(self.x)
+            self.known = loss, gradient.copy()
+        steps = np.reshape(recorded, (-1, self.x.size)) if self.record_steps else None
+        return Epoch(self.x.astype(np.float64), loss, steps=steps)
+
+    def _note_start(self, value: float, gradient: Array) -> None:
+        require_finite(value, gradient, "at x0")
+        self.start_loss = value
+        self.baseline = abs(value) + _length(gradient)  # a cost can be 0 by chance
+        self.floor = max(1e-18, self.function.epsilon**2) * abs(value)
+
+    def restart(self, params: Array) -> None:
+        self.x[:] = params
+        self.state.moments[:] = 0.0
+        self.known = None
+
+    def explain_non_finite(self, loss: float) -> None:
+        # A NaN that follows a soaring cost is divergence; one out of the blue is a fault.
+        if math.isnan(loss) and self.last_value <= 10 * self.baseline:
+            raise ValueError(f"fun returned NaN after {self.state.steps} steps")
+
+    def true_loss(self, epoch: Epoch) -> float:
+        return self.function.whole(epoch.params).value if self.function.by_rows else epoch.loss
 
 
 def _length(vector: Array) -> float:

@@ -1,116 +1,109 @@
-"""Judges the epochs of a textbook run: converged, diverged, or why neither."""
+"""The one epoch loop of batch, stochastic and mini-batch descent, on any cost."""
 
 import math
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 
-from gdfast._solvers.driver import CONVERGED, SEPARABLE, Epoch, Solver, Termination
+from gdfast._solvers.convergence import SEPARABLE, Termination
+from gdfast._solvers.sgd.monitor import ConvergenceCheck, divergence, has_diverged
 from gdfast._solvers.sgd.step_size import StepSize
+from gdfast._solvers.trace import Details, Epoch, Solver
 from gdfast._types import Array
 
-BLOWN_UP = 1e6  # times the cost at the start: beyond recovery
-FAR_WORSE = 100.0  # at the end of a noisy run
-MOST_PROBE_PASSES = 2000
-ROUNDING = 2e-15  # of a cost, relative to it
+TINY_RATE = 0.01  # of the safe one
+RECENT_EPOCHS = 8  # over which a cost that does not fall steadily has failed to settle
 
 
-def has_diverged(loss: float, baseline: float, is_last: bool, is_monotone: bool) -> bool:
-    """`is_monotone`: at any stable rate, every step would lower the cost."""
-    limit = BLOWN_UP if not is_last else 2.0 if is_monotone else FAR_WORSE
-    return not loss <= limit * baseline + 1e-300
+class GradientMethod(ABC):
+    """What the loop needs to know of a method. The first epoch sets the last three attributes."""
+
+    step_size: StepSize
+    start: Array
+    is_monotone = False  # at any stable rate, every step would lower the cost
+    separation_level = -math.inf
+    start_loss: float
+    baseline: float  # the size of a cost that has not been descended
+    floor: float  # an excess that counts as none, where the minimum is 0
+
+    @abstractmethod
+    def run_epoch(self) -> Epoch: ...
+
+    @abstractmethod
+    def restart(self, params: Array) -> None: ...
+
+    @abstractmethod
+    def safe_rate(self) -> float:
+        """One that the caller could give as a constant."""
+
+    @abstractmethod
+    def explain_non_finite(self, loss: float) -> None:
+        """Raise an error if the input is to blame, and not the rate."""
+
+    def true_loss(self, epoch: Epoch) -> float:
+        """Where an epoch's own is an estimate."""
+        return epoch.loss
 
 
-def divergence(loss: float, epoch: int, rate: float, safe_rate: float) -> Termination:
-    safe_rate = float(f"{min(safe_rate, rate / 2 or safe_rate):.2g}")
-    return Termination(
-        "diverged",
-        f"the cost blew up to {loss:.3g} by epoch {epoch}: the learning rate {rate:.3g} is too "
-        f"large for this data. Use {safe_rate:g} or less",
-        safe_rate,
-    )
+def run_epochs(method: GradientMethod, max_epochs: int, check: ConvergenceCheck | None) -> Solver:
+    step_size = method.step_size
+    losses: list[float] = []
+    epoch = method.run_epoch()
+    best = Epoch(method.start, method.start_loss)
+    while True:
+        events: tuple[str, ...] = ()
+        if epoch.loss <= best.loss:
+            best = epoch
+        elif not epoch.loss <= best.loss + method.baseline and step_size.back_off():
+            events = ("back off",)
+            method.restart(best.params)
+            epoch = best._replace(steps=epoch.steps)
+        if not math.isfinite(epoch.loss):
+            method.explain_non_finite(epoch.loss)
+        losses.append(epoch.loss)
+        termination = _judge(method, epoch, losses, len(losses) >= max_epochs, check)
+        details = Details(step=step_size.last_rate, events=events)
+        yield Epoch(epoch.params, epoch.loss, termination, details, epoch.steps, method.start)
+        step_size.observe(epoch.loss)
+        epoch = method.run_epoch()
 
 
-class ConvergenceCheck:
-    """Confirms a small change in cost, by following the preconditioned gradient from there.
+def _judge(
+    method: GradientMethod,
+    epoch: Epoch,
+    losses: list[float],
+    is_last: bool,
+    check: ConvergenceCheck | None,
+) -> Termination | None:
+    loss = epoch.loss
+    change = loss - losses[-2] if len(losses) > 1 else math.inf
+    if has_diverged(loss, method.baseline, is_last, method.is_monotone and change > 0):
+        return divergence(loss, len(losses), method.step_size.last_rate, method.safe_rate())
+    if check is None:
+        return None
+    if loss < method.separation_level:
+        return SEPARABLE
+    is_flat = abs(change) <= check.convergence.allowed(abs(loss), method.floor)
+    if (is_flat or is_last) and (
+        termination := check.confirm(epoch.params, method.true_loss(epoch), method.floor)
+    ):
+        return termination
+    if not is_last:
+        return None
+    if check.termination is not None and not check.termination.converged:
+        return check.termination
+    return Termination("max_epochs", _advice(method, losses[-RECENT_EPOCHS:]))
 
-    A tiny rate or a narrow valley also gives small changes. The probe stops as soon as it finds
-    a cost low enough to show that, and goes on only when the run catches up.
-    """
 
-    def __init__(self, start_probe: Callable[[Array], Solver], tol: float, floor: float) -> None:
-        self.start_probe, self.tol, self.floor = start_probe, tol, floor
-        self.probe: Solver | None = None
-        self.lowest, self.passes = math.inf, 0
-        self.termination: Termination | None = None
-        self.true_cost: Callable[[Array], float] | None = None  # where losses are estimates
-
-    def confirms(self, params: Array, loss: float) -> bool:
-        loss = loss if self.true_cost is None else self.true_cost(params)
-        self.probe = self.probe or self.start_probe(params)
-        # The rest of the tolerance is left for the probe's own.
-        allowed = max(0.9 * self.tol / (1 + self.tol), ROUNDING) * abs(loss) + self.floor
-        while loss - self.lowest <= allowed:
-            if self.termination is not None or self.passes >= MOST_PROBE_PASSES:
-                return self.termination is CONVERGED
-            epoch = next(self.probe)
-            self.lowest, self.termination, self.passes = (
-                epoch.loss,
-                epoch.termination,
-                self.passes + 1,
+def _advice(method: GradientMethod, recent: list[float]) -> str:
+    rate = method.step_size.last_rate
+    if not method.step_size.is_automatic:
+        if rate < TINY_RATE * (safe := method.safe_rate()):
+            return (
+                f"the learning rate {rate:.3g} is too small to reach the minimum. Raise it "
+                f'towards {safe:.2g}, or use learning_rate="auto"'
             )
-        return False
-
-
-class Monitor:
-    def __init__(
-        self,
-        max_epochs: int,
-        check: ConvergenceCheck | None,
-        safe_rate: Callable[[], float],
-        is_monotone: bool,
-        separation_level: float = -math.inf,
-    ) -> None:
-        self.max_epochs, self.check, self.safe_rate = max_epochs, check, safe_rate
-        self.is_monotone, self.separation_level = is_monotone, separation_level
-        self.baseline = math.inf  # the size of the cost before any descent
-        self.losses: list[float] = []
-
-    def judge(
-        self, params: Array, loss: float, steps: Array | None, start: Array, step_size: StepSize
-    ) -> Epoch:
-        self.losses.append(loss)
-        return Epoch(params, loss, self._verdict(params, loss, step_size), steps, start)
-
-    def _verdict(self, params: Array, loss: float, step_size: StepSize) -> Termination | None:
-        count, check = len(self.losses), self.check
-        is_last = count >= self.max_epochs
-        rising = count < 2 or loss > self.losses[-2]
-        if has_diverged(loss, self.baseline, is_last, self.is_monotone and rising):
-            return divergence(loss, count, step_size.last_rate, self.safe_rate())
-        if check is None:
-            return None
-        if loss < self.separation_level:
-            return SEPARABLE
-        change = abs(loss - self.losses[-2]) if count > 1 else math.inf
-        is_flat = change <= max(check.tol, ROUNDING / 8) * abs(loss) + check.floor
-        if (is_flat or is_last) and check.confirms(params, loss):
-            return CONVERGED
-        return self._diagnosis(step_size, check) if is_last else None
-
-    def _diagnosis(self, step_size: StepSize, check: ConvergenceCheck) -> Termination:
-        if check.termination is not None and check.termination is not CONVERGED:
-            return check.termination
-        recent = self.losses[-8:]
-        advice = 'the cost was still falling. Raise max_epochs, or use method="auto"'
-        if step_size.automatic:
-            return Termination("max_epochs", advice)
-        if step_size.last_rate < 0.01 * (safe := self.safe_rate()):
-            advice = (
-                f"the learning rate {step_size.last_rate:.3g} is too small to reach the minimum. Raise "
-                f'it towards {safe:.2g}, or use learning_rate="auto"'
+        if recent != sorted(recent, reverse=True):
+            return (
+                f"the learning rate {rate:.3g} is too large for the cost to settle. Lower it, let "
+                'it decay, or use learning_rate="auto"'
             )
-        elif recent != sorted(recent, reverse=True):
-            advice = (
-                f"the learning rate {step_size.last_rate:.3g} is too large for the cost to settle. "
-                'Lower it, let it decay, or use learning_rate="auto"'
-            )
-        return Termination("max_epochs", advice)
+    return 'the cost was still falling. Raise max_epochs, or use method="auto"'

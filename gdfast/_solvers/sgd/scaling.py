@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._core import kernels
-from gdfast._data.blocks import Block
 from gdfast._data.moments import Moments
 from gdfast._problem.problem import Problem
 from gdfast._types import Array
@@ -20,37 +19,31 @@ class Scaling(NamedTuple):
     mean_norm: float = 0.0  # of a scaled row, squared, with its 1 for the intercept
     absent_metric: float = 0.0  # the highest among columns that are left out, but decay too
 
-    def norms(self, block: Block) -> Array:
-        """Each scaled row's squared length."""
-        return block.row_norms(self.metric, self.centre)
+    def new_state(self, problem: Problem, theta: Array, optimizer: Optimizer) -> kernels.SGDState:
+        return problem.penalty.sgd_state(theta, self.metric, self.centre, optimizer.kernel())
 
 
-def new_state(
-    theta: Array, scaling: Scaling, optimizer: Optimizer, problem: Problem
-) -> kernels.SGDState:
-    return problem.penalty.sgd_state(theta, scaling.metric, scaling.centre, optimizer.kernel())
-
-
-def unscaled(d: int, fit_intercept: bool, moments: Moments | None = None) -> Scaling:
-    metric = np.ones(d + 1)
-    metric[-1] = fit_intercept
+def unscaled(problem: Problem, moments: Moments | None = None) -> Scaling:
+    metric = np.ones(problem.d + 1)
+    metric[-1] = problem.fit_intercept
     square = 0.0 if moments is None else float((moments.variance + moments.mean**2).sum())
-    return Scaling(None, metric, square + fit_intercept)
+    return Scaling(None, metric, square + problem.fit_intercept)
 
 
 def standardised(
-    moments: Moments, origin: Array | None, fit_intercept: bool, penalty: float
+    problem: Problem, moments: Moments, origin: Array | None, curvature: float
 ) -> Scaling:
-    """Unit variance, after adding `penalty` (l2 over the loss's curvature) to each variance.
+    """Unit variance, after adding to each the penalty's curvature over the loss's.
 
     Columns that are mostly zero are treated so that a sparse step need not visit them: they are
     not centred, and their non-zero entries are scaled to about 1, by a power of two, so that
     few groups of them share a metric.
     """
-    d = moments.columns.shape[1]
-    centre, metric = np.empty(d), np.empty(d + 1)
+    centre = np.empty(problem.d)
+    metric = np.empty(problem.d + 1)
+    added = problem.penalty.l2 / curvature
     mean_norm, is_centred = kernels.standardise(
-        moments.columns, moments.rows, fit_intercept, penalty, centre, metric
+        moments.columns, moments.rows, problem.fit_intercept, added, centre, metric
     )
     if origin is not None:
         centre -= origin

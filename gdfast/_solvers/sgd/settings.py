@@ -1,27 +1,32 @@
-"""The settings of a textbook run, checked."""
+"""The settings of batch, stochastic and mini-batch descent, checked."""
 
 from dataclasses import dataclass
 
-import numpy as np
-
+from gdfast._solvers.driver import MOST_EPOCHS
+from gdfast._types import Shuffler
 from gdfast.optimizers import Optimizer
 from gdfast.schedules import Schedule
 
 DEFAULT_BATCH_SIZE = 32
-BATCH_TOL, STOCHASTIC_TOL = 1e-8, 1e-4
-MOST_EPOCHS = 10_000
+NOISY_TOL = 1e-4  # the default where steps are noisy, and the excess falls only as one over time
+DEFAULT_ROW_VISITS = 30_000_000  # a second or so of stochastic steps
+FEWEST_EPOCHS = 100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SGDSettings:
     batch_size: int | None  # None for the full batch
     schedule: Schedule | None  # None for the automatic rate
     optimizer: Optimizer
     average: bool | None
     scale: bool
-    rng: "np.random.Generator | None"  # None to keep the rows in order
+    rng: Shuffler
 
+    def batch_rows(self, n: int) -> int:
+        return min(self.batch_size or n, n)
 
-def default_epochs(n: int) -> int:
-    """For the stochastic methods: small tables need many epochs, and can afford them."""
-    return min(max(30_000_000 // n, 100), MOST_EPOCHS)
+    def default_epochs(self, n: int) -> int:
+        """Small tables need many stochastic epochs, and can afford them."""
+        if self.batch_size is None:
+            return MOST_EPOCHS
+        return min(max(DEFAULT_ROW_VISITS // n, FEWEST_EPOCHS), MOST_EPOCHS)

@@ -21,41 +21,40 @@ from gdfast._types import Array
 def learn(stream: Stream, problem: Problem, sgd: SGDSettings) -> Callable[[], Stream]:
     """Do all that can fail. Calling the answer gives the new stream, and uses up the old one."""
     if not _is_wide(stream, problem, sgd):
-        passage = advanced(_caught_up(stream), problem, sgd)
-        return lambda: passage.stream
+        update = advanced(_caught_up(stream), problem, sgd)
+        return lambda: update.stream
     whole = _with_backlog(stream)
     assert whole.common is not None
     subset = ColumnSubset(problem, *problem.source.whole().used_columns(whole.common))
     columns = subset.places
     before = _part(whole, columns)
     absent_norms = max(whole.rare_norms - _rare_norms(before)[0], 0.0)
-    top = 1.0
-    if problem.penalty.l2 and whole.metric is not None:
-        top = kernels.top_elsewhere(whole.metric, columns)
+    penalty = problem.penalty
+    top_metric = 1.0
+    if penalty.is_strongly_convex and whole.metric is not None:
+        top_metric = kernels.top_elsewhere(whole.metric, columns)
     with subset.naming_columns():
-        part, step_size, share, averaged = advanced(before, subset.problem, sgd, absent_norms, top)
+        update = advanced(before, subset.problem, sgd, absent_norms, top_metric)
     rates = np.empty(0)
-    if step_size is not None and (
-        problem.penalty.l1 or problem.penalty.l2
-    ):  # only penalties move an absent column
-        rates = step_size.rates(whole.steps, problem.source.n)
-    new = _widened(part, whole, columns, absent_norms)
+    if update.step_size is not None and not penalty.is_zero:  # only it moves an absent column
+        rates = update.step_size.rates(whole.steps, problem.source.n)
+    new = _widened(update.stream, whole, columns, absent_norms)
 
     def commit() -> Stream:
+        assert new.counted is not None and new.moments is not None
         # In this order, and with one call for the arrays, Ctrl-C can only skip the chunk.
         vars(stream).update(vars(new))
-        assert new.counted is not None and new.moments is not None
         stream.loss += kernels.rejoin(
             _arrays(new),
-            _arrays(part),
+            _arrays(update.stream),
             columns,
             rates,
             counted=new.counted,
             weight=new.moments.weight,
-            l2=problem.penalty.l2,
-            l1=problem.penalty.l1,
-            share=share,
-            averaged=averaged,
+            l2=penalty.l2,
+            l1=penalty.l1,
+            share=update.fraction,
+            averaged=update.is_averaged,
         )
         return stream
 
@@ -79,7 +78,8 @@ def _is_wide(stream: Stream, problem: Problem, sgd: SGDSettings) -> bool:
         and stream.moments is not None
         and (stream.metric is not None) == sgd.scale
         and sgd.batch_size == 1
-        and not (sgd.optimizer.n_moments or (problem.penalty.l1 and sgd.average))
+        and not sgd.optimizer.n_moments
+        and (problem.penalty.is_smooth or not sgd.average)
         and (sgd.schedule is None or sgd.schedule.plateau() is None)
     )
 
@@ -121,24 +121,31 @@ def _part(stream: Stream, columns: Array) -> Stream:
     moments = stream.moments
     assert moments is not None and stream.counted is not None
     part = Stream(**vars(stream))
-    part.theta, part.reported = _taken(stream.theta, columns), _taken(stream.reported, columns)
+    part.theta = _taken(stream.theta, columns)
+    part.reported = _taken(stream.reported, columns)
     part.metric = None if stream.metric is None else _taken(stream.metric[None], columns)[0]
     part.moments = Moments(moments.rows, moments.weight, _taken(moments.columns, columns[:-1]))
     part.counted = part.common = None
-    share = _taken(stream.counted[None], columns[:-1])[0] / moments.weight
+    covered = _taken(stream.counted[None], columns[:-1])[0] / moments.weight
     mean, variance = part.moments.mean, part.moments.variance
-    variance += (1 - share) * mean * mean
-    variance *= share
-    mean *= share
+    variance += (1 - covered) * mean * mean
+    variance *= covered
+    mean *= covered
     return part
 
 
 def _widened(part: Stream, whole: Stream, columns: Array, absent_norms: float) -> Stream:
     """The counts of `part`, around the arrays of `whole`."""
     assert part.moments is not None and whole.moments is not None
-    new, (norms, common) = Stream(**vars(part)), _rare_norms(part)
-    new.theta, new.reported, new.metric = whole.theta, whole.reported, whole.metric
-    new.moments = Moments(part.moments.rows, part.moments.weight, whole.moments.columns)
-    new.counted, new.common, new.rare_norms = whole.counted, columns[common], absent_norms + norms
-    new.optimizer_moments = None
-    return new
+    norms, common = _rare_norms(part)
+    return replace(
+        part,
+        theta=whole.theta,
+        reported=whole.reported,
+        metric=whole.metric,
+        moments=Moments(part.moments.rows, part.moments.weight, whole.moments.columns),
+        optimizer_moments=None,
+        counted=whole.counted,
+        common=columns[common],
+        rare_norms=absent_norms + norms,
+    )

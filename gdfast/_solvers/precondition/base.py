@@ -1,0 +1,126 @@
+"""The contract of a preconditioner, and what it may know of the descent."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from gdfast._data.blocks import RowLoss
+from gdfast._problem.prepared import PreparedData
+from gdfast._problem.problem import Problem
+from gdfast._solvers.precondition.cost_model import CostModel, Offer
+from gdfast._types import Array
+
+TINY = 1e-30  # of the typical curvature: keeps a flat direction from dividing by zero
+LEAST_DAMPING = 1e-9  # below the default tolerance, so that it changes no answer
+FIRST_DAMPING = 0.1  # for a loss with linear parts, whose rows start far from where they end
+RENEWED_DAMPING = 0.003  # the least after a short step
+SHORT_STEP = 0.3  # of the proposed one: the model was poor, as in a trust region method
+LONG_STEP = 0.7
+
+
+class Descent:
+    """What one descent has shown so far. Preconditioners read it, and only its methods write."""
+
+    def __init__(self, problem: Problem, data: PreparedData, costs: CostModel) -> None:
+        self.problem = problem
+        self.data = data
+        self.costs = costs
+        self.passes = 0
+        self.last_step = 1.0
+        self.gains = [math.inf, math.inf]  # the fall in cost at each step
+        # Levenberg-Marquardt damping: curvature granted to rows that look flat, since a long
+        # step would find them not to be flat after all.
+        self.damping = FIRST_DAMPING if problem.loss.has_linear_parts else LEAST_DAMPING
+        self._events: list[str] = []
+
+    def damped_loss(self) -> RowLoss | None:
+        """None where the curvature is 1 for every row."""
+        if self.problem.loss.constant_hessian:
+            return None
+        return self.problem.row_loss._replace(damping=self.damping)
+
+    def count_pass(self) -> None:
+        self.passes += 1
+
+    def record_step(self, step: float, gain: float) -> None:
+        self.last_step = step
+        self.gains.append(abs(gain))
+        if step > LONG_STEP:
+            self.damping = max(self.damping / 4, LEAST_DAMPING)
+        elif step < SHORT_STEP and (self.problem.loss.has_linear_parts or not self.costs.is_small):
+            self.damping = min(max(4 * self.damping, RENEWED_DAMPING), 1.0)
+
+    def undamp(self) -> bool:
+        """True if that changes the curvature."""
+        was_damped = self.damping > LEAST_DAMPING
+        self.damping = LEAST_DAMPING
+        return was_damped and not self.problem.loss.constant_hessian
+
+    def note(self, event: str) -> None:
+        self._events.append(event)
+
+    def take_events(self) -> tuple[str, ...]:
+        events = tuple(self._events)
+        self._events.clear()
+        return events
+
+
+class Preconditioner(ABC):
+    """An estimate of the Hessian that is quick to invert. `update` comes before all else."""
+
+    needs_sample: ClassVar[bool] = False  # it reads `data.sampled`
+    has_true_scale: ClassVar[bool] = False  # so L-BFGS need not rescale it
+    mean_curvature: float  # of the rows' losses, set by `build`
+    # It is at most this many times the Hessian where it was built. Infinity if that is not known.
+    overweight = math.inf
+
+    def __init__(self, descent: Descent, offer: Offer) -> None:
+        self.terms = offer
+        self.updated_at = 0
+        self.bind(descent)
+
+    def bind(self, descent: Descent) -> None:
+        self.descent = descent
+        self.problem = descent.problem
+        self.columns = descent.data.columns
+
+    @classmethod
+    @abstractmethod
+    def offer(cls, costs: CostModel) -> Offer | None:
+        """None if it cannot serve this problem."""
+
+    @abstractmethod
+    def build(self, theta: Array) -> None:
+        """Estimate the Hessian at theta."""
+
+    @abstractmethod
+    def solve(self, gradient: Array, free: Array | None = None) -> Array:
+        """The inverse times the gradient, as a new array, within the `free` parameters."""
+
+    def update(self, theta: Array) -> None:
+        self.updated_at = self.descent.passes
+        self.descent.note("update")
+        self.build(theta)
+
+    def refresh(self, theta: Array) -> bool:
+        """Update if that should pay: by default, whenever the passes have about tripled."""
+        if self.problem.loss.constant_hessian or self.descent.passes < 3 * (self.updated_at + 1):
+            return False
+        self.update(theta)
+        return True
+
+    def sharpen(self, theta: Array) -> bool:
+        """The descent has stalled. True if it has made itself more accurate."""
+        return False
+
+    def drift(self, theta: Array) -> float:
+        """The most that a row's curvature at theta lies below that of the last update."""
+        return 1.0
+
+    def column_sizes(self) -> Array:
+        """The size of each column's entries, in the rows where rounding does harm."""
+        return self.columns.size
+
+    def proximal_point(self, theta: Array, gradient: Array) -> Array | None:
+        """The minimum of its quadratic model plus the penalty, if it can find that."""
+        return None

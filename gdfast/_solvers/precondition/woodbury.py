@@ -1,0 +1,50 @@
+"""For fewer rows than columns: the Hessian, inverted through the rows by Woodbury's formula."""
+
+import numpy as np
+
+from gdfast._solvers.precondition.base import TINY
+from gdfast._solvers.precondition.cost_model import CostModel, Offer
+from gdfast._solvers.precondition.factor import Cholesky
+from gdfast._solvers.precondition.sampled import SampledPreconditioner
+from gdfast._types import Array
+
+LEAST_RIDGE = 3e-14  # of a row's curvature: with less, the formula's subtraction loses every digit
+MOST_OVERWEIGHT = 1e4  # a looser bound is of no use
+
+
+class Woodbury(SampledPreconditioner):
+    has_true_scale = True
+
+    @classmethod
+    def offer(cls, costs: CostModel) -> Offer | None:
+        return costs.matrix_offer(costs.work.n, costs.work.outer_gram()) if costs.is_wide else None
+
+    def assemble(self, theta: Array) -> None:
+        problem = self.problem
+        free = self.columns.free
+        block = self.sample.block
+        curvatures = self.curvatures
+        if curvatures is None:
+            curvatures = block.response.weights_or_ones()[:, None]
+        self.roots = np.sqrt(curvatures.T / problem.source.targets.weight)
+        self.mean_curvature = float((self.roots**2).sum()) / len(self.roots) or TINY
+        least = LEAST_RIDGE * problem.d * self.mean_curvature * self.columns.square
+        ridge = np.append(problem.penalty.hessian, 0.0)
+        self.inverse = free / (np.maximum(ridge, least) + ~free)
+        excess = 2 * float(np.fmax(least[:-1] / ridge[:-1], 1.0).max())
+        is_bounded = excess < MOST_OVERWEIGHT and not problem.loss.couples_outputs
+        self.overweight = excess if is_bounded else np.inf
+        products = block.outer_gram(self.inverse)
+        self.factors = [
+            Cholesky(products * root * root[:, None] + np.eye(block.n), ridge=1e-16)
+            for root in self.roots
+        ]
+
+    def solve(self, gradient: Array, free: Array | None = None) -> Array:
+        block = self.sample.block
+        scores = self.roots * block.matvec(gradient * self.inverse).T
+        for output, row in enumerate(scores):
+            row[:] = self.factors[output % len(self.factors)].solve(row[None])
+        explained = block.rmatvec(np.ascontiguousarray((self.roots * scores).T))
+        solved: Array = (gradient - explained) * self.inverse
+        return solved

@@ -1,5 +1,7 @@
 # Cholesky factors, and solves with them.
 
+from libc.math cimport sqrt
+
 cdef enum:
     PANEL = 8  # rows and columns finished together; a whole number of vectors on every build
 

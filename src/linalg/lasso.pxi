@@ -3,6 +3,9 @@
 # Coordinate descent brings coefficients in and out. Newton steps on those that are in take care
 # of the correlations that would slow it down.
 
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY, fabs, sqrt
+
 cdef enum:
     MOST_ROUNDS = 100
     SWEEPS = 10  # of coordinate descent in a round, and one more for every ten coefficients

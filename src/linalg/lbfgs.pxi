@@ -1,5 +1,8 @@
 # The history of L-BFGS, and its two-loop recursion.
 
+from libc.math cimport INFINITY
+from libc.string cimport memcpy
+
 cdef enum:
     MOST_PAIRS = 30
 

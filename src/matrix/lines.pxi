@@ -1,10 +1,6 @@
 # The two inner loops over dense lines: their dot products, and their weighted sum.
 # Where both run on the same lines, each prefetches half of those to come, so memory is never idle.
 
-cdef enum:
-    GROUP = 4  # lines or outputs that share each load
-    STRETCH = 64  # lines whose lane sums are folded together
-
 cdef struct Lookahead:
     const char** lines
     Fetch how

@@ -145,3 +145,22 @@ cdef void add_moments(Tile* tile, const double* pivot, double* out, bint cross) 
         typed_moments(tile, <const float**>tile.lines, pivot, out, cross)
     else:
         typed_moments(tile, <const double**>tile.lines, pivot, out, cross)
+
+
+def merge_moments(
+    const double[:, ::1] a not None, const double[:, ::1] b not None, double share_of_b,
+    double[:, ::1] out not None,
+):
+    """Rows of (non-zero entries, mean, variance) for two sets of rows together."""
+    cdef Py_ssize_t j, d = out.shape[1]
+    cdef double gap, share_of_a = 1 - share_of_b
+    require(a.shape[0] == b.shape[0] == out.shape[0] == 3, "wrong shape")
+    require(a.shape[1] == b.shape[1] == d, "wrong width")
+    # Apart, the loops have few enough arrays for the compiler to vectorise them.
+    for j in range(d):
+        out[0, j] = a[0, j] + b[0, j]
+    for j in range(d):
+        out[1, j] = a[1, j] + share_of_b * (b[1, j] - a[1, j])
+    for j in range(d):
+        gap = b[1, j] - a[1, j]
+        out[2, j] = share_of_a * (a[2, j] + share_of_b * gap * gap) + share_of_b * b[2, j]

@@ -4,19 +4,11 @@
 # the next row, where the parameters are padded with zeros; the last rows of X are read from a
 # padded copy. Rows that are strided or shifted are packed into float64 scratch first.
 
+from libc.string cimport memcpy
+
 cdef enum:
     TILE_BYTES = 1 << 14
     MOST_TILE_ROWS = 64
-    CACHED_BYTES = 1 << 23  # a table this small gains nothing from prefetching
-    UNCACHED_BYTES = 1 << 26  # and one this large will not be in cache for the next pass
-
-cdef enum Fetch:
-    NO_FETCH
-    KEEP
-    STREAM  # without displacing what is in the outer caches
-
-# AMD's streaming prefetch is a tenth faster. Intel's skips L2, so rows could be dropped unread.
-cdef bint streaming_is_safe = False
 
 cdef struct Tile:
     const Table* table
@@ -42,22 +34,6 @@ cdef struct Tile:
     double* z
     double* u
     double* scratch
-
-
-def allow_streaming(bint safe):
-    global streaming_is_safe
-    streaming_is_safe = safe
-
-
-cdef inline void fetch(const void* address, Fetch how) noexcept nogil:
-    if how == STREAM:
-        prefetch_to(address, 0)
-    elif how == KEEP:
-        prefetch(address)
-
-
-cdef inline bint is_column_major(const Table* table) noexcept nogil:
-    return not table.sparse and table.row_step == item_size(table.single)
 
 
 cdef int prepare_tile(
@@ -184,22 +160,6 @@ cdef void pack_tile(Tile* tile, Order order, Py_ssize_t start) noexcept nogil:
                 line[j] *= line[j]
 
 
-cdef inline void prefetch_range(
-    const char* items, Py_ssize_t first, Py_ssize_t last, Py_ssize_t item
-) noexcept nogil:
-    cdef size_t line = <size_t>(items + first * item) & ~(<size_t>CACHE_LINE - 1)
-    while line < <size_t>(items + last * item):
-        prefetch(<void*>line)
-        line += CACHE_LINE
-
-
-cdef inline void prefetch_targets(const Table* table, Py_ssize_t row) noexcept nogil:
-    if table.y != NULL:
-        prefetch(table.y + row * table.outputs * item_size(table.single_y))
-    if table.weights != NULL:
-        prefetch(table.weights + row)
-
-
 cdef inline bint point_at_rows(Tile* tile, Order order, Py_ssize_t start) noexcept nogil:
     cdef const Table* table = tile.table
     cdef const char* values = table.values
@@ -250,25 +210,6 @@ cdef inline void point_at_entries(Tile* tile, Order order, Py_ssize_t start) noe
         tile.lengths[i] = table.starts[row + 1] - first
 
 
-cdef struct Span:
-    Py_ssize_t first, last  # of the stored entries
-
-
-cdef inline Span entries_ahead(
-    const Table* table, Order order, Py_ssize_t position, Py_ssize_t lookahead
-) noexcept nogil:
-    """Shuffled sparse rows wait on memory twice: for their bounds, then for their entries."""
-    if position + 2 * lookahead >= order.count:
-        return Span(0, 0)
-    cdef Py_ssize_t row
-    if order.rows != NULL:
-        row = order.rows[position + 2 * lookahead]
-        prefetch(table.starts + row)
-        prefetch_targets(table, row)
-    row = row_at(order, position + lookahead)
-    return Span(table.starts[row], table.starts[row + 1])
-
-
 cdef inline void prefetch_span(const Tile* tile, Span span) noexcept nogil:
     cdef const Table* table = tile.table
     if tile.fetch != NO_FETCH:
@@ -280,14 +221,6 @@ cdef inline void prefetch_entries(const Tile* tile, Py_ssize_t i) noexcept nogil
     prefetch_span(tile, entries_ahead(tile.table, tile.order, tile.start + i, tile.lookahead))
 
 
-cdef inline Fetch fetch_for(const Table* table, Order order) noexcept nogil:
-    cdef Py_ssize_t entries = table.stored if table.sparse else table.n * table.d
-    cdef Py_ssize_t size = entries * item_size(table.single)
-    if size > UNCACHED_BYTES and streaming_is_safe:
-        return STREAM
-    return KEEP if size > CACHED_BYTES // (1 if order.rows == NULL else 8) else NO_FETCH
-
-
 cdef void load_tile(Tile* tile, Order order, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
     tile.count, tile.single, tile.fetch = count, tile.table.single, fetch_for(tile.table, order)
     load_targets(tile, order, start)
@@ -297,3 +230,17 @@ cdef void load_tile(Tile* tile, Order order, Py_ssize_t start, Py_ssize_t count)
         point_at_columns(tile, start) if tile.by_column else point_at_rows(tile, order, start)
     ):
         pack_tile(tile, order, start)
+
+
+cdef inline void exchange(Tile* tile, double* per_row, bint inward) noexcept nogil:
+    cdef Py_ssize_t c, i, k = tile.k
+    cdef double* z
+    for c in range(k):
+        z = tile.z + c * tile.capacity
+        if inward:
+            fill(z, tile.count, 0)
+        for i in range(tile.count):
+            if inward:
+                z[i] = per_row[i * k + c]
+            else:
+                per_row[i * k + c] = z[i]

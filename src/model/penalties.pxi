@@ -1,5 +1,9 @@
 # The L1 and L2 penalties.
 
+from libc.math cimport fabs
+
+import numpy
+
 
 cdef inline double soft_threshold(double value, double threshold) noexcept nogil:
     cdef double inside = threshold if value > threshold else value

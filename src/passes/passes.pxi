@@ -2,6 +2,7 @@
 # added in order, so the thread count changes no bit.
 
 from cpython.exc cimport PyErr_CheckSignals
+from libc.string cimport memcpy, memset
 
 cdef enum Mode:
     VALUE
@@ -16,7 +17,6 @@ cdef enum Mode:
 
 cdef enum:
     # Work is counted in entries of a dense X read once: about a fifth of a nanosecond each.
-    SMALLEST_BLOCK = 1 << 14
     LARGEST_BLOCK = 1 << 21
     WORK_PER_THREAD = 1 << 16
     WORK_BETWEEN_SIGNALS = 1 << 26
@@ -39,22 +39,21 @@ cdef struct Sweep:
     void* side_context
 
 
+cdef int begin(
+    Sweep* sweep, Mode mode, Rows rows, const Py_ssize_t[::1] order, Py_ssize_t k
+) except -1:
+    memset(sweep, 0, sizeof(Sweep))
+    require(k > 0 and rows.table.d > 0, "need at least one output and one column")
+    sweep.mode, sweep.table = mode, rows.table
+    sweep.order = checked_order(&rows.table, order)
+    sweep.stop, sweep.layout = sweep.order.count, layout_for(&rows.table, k)
+    if mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == RMATVEC:
+        sweep.size = sweep.layout.size
+    return 0
+
+
 cdef inline Py_ssize_t partial_size(const Sweep* sweep) noexcept nogil:
     return round_up(sweep.size + 2, CACHE_LINE // sizeof(double))
-
-
-cdef inline void exchange(Tile* tile, double* per_row, bint inward) noexcept nogil:
-    cdef Py_ssize_t c, i, k = tile.k
-    cdef double* z
-    for c in range(k):
-        z = tile.z + c * tile.capacity
-        if inward:
-            fill(z, tile.count, 0)
-        for i in range(tile.count):
-            if inward:
-                z[i] = per_row[i * k + c]
-            else:
-                per_row[i * k + c] = z[i]
 
 
 cdef inline void sweep_tile(

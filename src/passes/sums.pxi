@@ -1,17 +1,6 @@
 # The entry points for sums over rows. Each checks what the kernels will trust.
 
-
-cdef int begin(
-    Sweep* sweep, Mode mode, Rows rows, const Py_ssize_t[::1] order, Py_ssize_t k
-) except -1:
-    memset(sweep, 0, sizeof(Sweep))
-    require(k > 0 and rows.table.d > 0, "need at least one output and one column")
-    sweep.mode, sweep.table = mode, rows.table
-    sweep.order = checked_order(&rows.table, order)
-    sweep.stop, sweep.layout = sweep.order.count, layout_for(&rows.table, k)
-    if mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == RMATVEC:
-        sweep.size = sweep.layout.size
-    return 0
+from libc.string cimport memcpy
 
 
 cdef int use_per_row(Sweep* sweep, const double[:, ::1] per_row, Py_ssize_t width) except -1:

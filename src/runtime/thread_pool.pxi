@@ -4,6 +4,8 @@
 # spins between calls, and ends itself after about a millisecond without work. The caller waits
 # only for blocks that were claimed, never for a helper to turn up, so nothing can hang.
 
+from libc.string cimport memset
+
 cdef extern from "<stdatomic.h>" nogil:
     ctypedef long atomic_long
     long atomic_fetch_add(atomic_long*, long)
@@ -30,6 +32,7 @@ ctypedef void (*Task)(void* context, Py_ssize_t block, Py_ssize_t thread) noexce
 cdef enum:
     MOST_THREADS = 64
     IDLE_SPINS = 4000
+    SMALLEST_BLOCK = 1 << 14
 
 cdef struct ThreadPool:
     atomic_long in_use, threads, unclaimed, front, back, finished

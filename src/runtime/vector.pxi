@@ -1,7 +1,6 @@
 # The machine's widest vector of doubles, and the memory that the kernels keep them in.
 
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 cdef extern from * nogil:
     """
@@ -36,6 +35,8 @@ ctypedef fused index:
 
 cdef enum:
     CACHE_LINE = 64
+    GROUP = 4  # lines or outputs that share each load
+    STRETCH = 64  # lines whose lane sums are folded together
 
 
 cdef inline void prefetch(const void* address) noexcept nogil:
@@ -136,36 +137,3 @@ cdef inline void add_scaled(
     cdef Py_ssize_t i
     for i in range(count):
         target[i] += factor * source[i]
-
-
-cdef class Arena:
-    """Scratch memory for one call, aligned to cache lines and freed with the object."""
-
-    cdef void* newest
-
-    cdef void* take(self, Py_ssize_t size) except NULL:
-        cdef void** block = <void**>PyMem_Malloc(size + 2 * CACHE_LINE)
-        if block == NULL:
-            raise MemoryError(f"could not allocate {size} bytes of scratch memory")
-        block[0] = self.newest
-        self.newest = block
-        return <void*>((<size_t>(block + 1) + CACHE_LINE - 1) & ~(<size_t>CACHE_LINE - 1))
-
-    cdef double* doubles(self, Py_ssize_t count) except NULL:
-        return <double*>self.take(count * sizeof(double))
-
-    cdef double* zeros(self, Py_ssize_t count) except NULL:
-        return <double*>memset(self.doubles(count), 0, count * sizeof(double))
-
-    def __dealloc__(self):
-        cdef void* older
-        while self.newest != NULL:
-            older = (<void**>self.newest)[0]
-            PyMem_Free(self.newest)
-            self.newest = older
-
-
-cdef inline int require(bint condition, str message) except -1:
-    if not condition:
-        raise ValueError(message)
-    return 0

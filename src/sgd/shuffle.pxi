@@ -3,7 +3,7 @@
 # A keyed Feistel network permutes the cells of a grid that just holds the rows, and the cells that
 # are not row numbers are dropped. Drawing from NumPy costs as much as an epoch over narrow rows.
 
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint32_t, uint64_t
 
 cdef enum:
     ROUNDS = 6

@@ -1,5 +1,9 @@
 # The parameters, and all else that gradient steps carry from one call to the next.
 
+from libc.string cimport memcpy, memset
+
+import numpy
+
 
 cdef class SGDState:
     """Its arrays are (k, d + 1), and hold the intercept that goes with centred rows.

@@ -5,6 +5,9 @@
 # unpenalised position, with weights = soft_threshold(position, threshold). Noise cancels in the position,
 # which is what gives exact zeros, and a step that skips a column has nothing to do for it.
 
+from libc.math cimport sqrt
+from libc.string cimport memset
+
 cdef struct Descent:
     Rule rule
     double l2, l1, steps_taken

@@ -1,5 +1,9 @@
 # The entry point for steps over rows. It picks the loop; all three give the same iterates.
 
+from libc.string cimport memset
+
+import numpy
+
 cdef enum Loop:
     BY_ROW
     LAZY

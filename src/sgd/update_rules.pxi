@@ -1,6 +1,6 @@
 # Update rules, each written once, as one fused in-place loop.
 
-from libc.math cimport pow, sqrtf
+from libc.math cimport pow, sqrt, sqrtf
 
 cpdef enum RuleKind:
     PLAIN

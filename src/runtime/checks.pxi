@@ -1,0 +1,7 @@
+# The check that entry points make of their arguments.
+
+
+cdef inline int require(bint condition, str message) except -1:
+    if not condition:
+        raise ValueError(message)
+    return 0

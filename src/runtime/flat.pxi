@@ -1,0 +1,24 @@
+# Arrays borrowed as flat buffers.
+
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, PyObject_GetBuffer
+
+
+cdef class Flat:
+    """The entries of a C-ordered float64 array of any shape."""
+
+    cdef Py_buffer buffer
+    cdef double* values
+    cdef Py_ssize_t size
+
+    def __dealloc__(self):
+        if self.values != NULL:
+            PyBuffer_Release(&self.buffer)
+
+
+cdef Flat flat(array, Py_ssize_t size):
+    """`size` is the number of entries that it must have, or -1."""
+    cdef Flat lent = Flat.__new__(Flat)
+    PyObject_GetBuffer(array, &lent.buffer, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+    lent.values, lent.size = <double*>lent.buffer.buf, lent.buffer.len // sizeof(double)
+    require(lent.buffer.format[0] == b"d" and size in (-1, lent.size), "wrong type or length")
+    return lent

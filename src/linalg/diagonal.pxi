@@ -16,11 +16,11 @@ def solve_centred(
     cdef const double* centre
     cdef const double* g
     cdef double* solved
-    cdef double level
+    cdef double intercept_gradient
     with nogil:
         for c in range(k):
             scale, centre = &inverse[c % inverse.shape[0], 0], &mean[c % mean.shape[0], 0]
-            g, solved, level = &gradient[c, 0], &out[c, 0], gradient[c, d]
+            g, solved, intercept_gradient = &gradient[c, 0], &out[c, 0], gradient[c, d]
             for j in range(d):
-                solved[j] = scale[j] * (g[j] - centre[j] * level)
-            solved[d] = scale[d] * level - dot(solved, centre, d)
+                solved[j] = scale[j] * (g[j] - centre[j] * intercept_gradient)
+            solved[d] = scale[d] * intercept_gradient - dot(solved, centre, d)

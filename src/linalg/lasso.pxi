@@ -9,7 +9,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 cdef enum:
     MOST_ROUNDS = 100
     SWEEPS = 10  # of coordinate descent in a round, and one more for every ten coefficients
-    CALM_SWEEPS = 3  # without a change of sign, after which a Newton step does better
+    STABLE_SWEEPS = 3  # without a change of sign, after which a Newton step does better
 
 cdef struct Lasso:
     # Scaled so that the matrix has a unit diagonal. `gradient` is the quadratic's own, at x.
@@ -21,7 +21,7 @@ cdef struct Lasso:
     # Scratch for the Newton steps, each with an entry for every coefficient in use.
     Py_ssize_t* support
     double* factor
-    double* pull
+    double* support_gradient
     double* step
     double* clipped
 
@@ -30,10 +30,10 @@ cdef void coordinate_descent(Lasso* lasso) noexcept nogil:
     cdef Py_ssize_t j, d = lasso.size, sweeps = SWEEPS + lasso.size // 10
     cdef double* x = lasso.x
     cdef double moved, curvature
-    cdef int calm = 0
-    while sweeps > 0 and calm < CALM_SWEEPS:
+    cdef int stable = 0
+    while sweeps > 0 and stable < STABLE_SWEEPS:
         sweeps -= 1
-        calm += 1
+        stable += 1
         for j in range(d):
             # The twin of a column in use sits on the threshold; rounding must not let it in.
             if x[j] == 0 and fabs(lasso.gradient[j]) <= lasso.l1[j] * (1 + 1e-10):
@@ -41,7 +41,7 @@ cdef void coordinate_descent(Lasso* lasso) noexcept nogil:
             curvature = lasso.matrix[j * d + j]
             moved = soft_threshold(x[j] - lasso.gradient[j] / curvature, lasso.l1[j] / curvature)
             if moved != x[j]:
-                calm = calm if moved * x[j] > 0 else 0
+                stable = stable if moved * x[j] > 0 else 0
                 add_scaled(lasso.gradient, moved - x[j], lasso.matrix + j * d, d)
                 x[j] = moved
 
@@ -62,18 +62,18 @@ cdef void factor_support(Lasso* lasso, Py_ssize_t count) noexcept nogil:
         ridge *= 100
 
 
-cdef inline double reach_of(const Lasso* lasso, Py_ssize_t a) noexcept nogil:
-    """The share of the Newton step at which a penalised coefficient crosses zero, if it does."""
+cdef inline double zero_crossing(const Lasso* lasso, Py_ssize_t a) noexcept nogil:
+    """The fraction of the Newton step at which a penalised coefficient crosses zero, if it does."""
     cdef Py_ssize_t j = lasso.support[a]
     cdef bint crosses = (lasso.x[j] + lasso.step[a]) * lasso.x[j] < 0 and lasso.l1[j] > 0
     return -lasso.x[j] / lasso.step[a] if crosses else INFINITY
 
 
 cdef void clip_step(Lasso* lasso, Py_ssize_t count, double length) noexcept nogil:
-    """That share of the Newton step, with each coefficient stopped at zero."""
+    """That fraction of the Newton step, with each coefficient stopped at zero."""
     cdef Py_ssize_t a
     for a in range(count):
-        if reach_of(lasso, a) <= length:
+        if zero_crossing(lasso, a) <= length:
             lasso.clipped[a] = -lasso.x[lasso.support[a]]
         else:
             lasso.clipped[a] = length * lasso.step[a]
@@ -88,7 +88,7 @@ cdef double change_in_cost(const Lasso* lasso, Py_ssize_t count) noexcept nogil:
         curved = 0.5 * row[lasso.support[a]] * lasso.clipped[a]
         for b in range(a):
             curved += row[lasso.support[b]] * lasso.clipped[b]
-        change += lasso.clipped[a] * (lasso.pull[a] + curved)
+        change += lasso.clipped[a] * (lasso.support_gradient[a] + curved)
     return change
 
 
@@ -98,15 +98,15 @@ cdef bint newton_step(Lasso* lasso) noexcept nogil:
     for j in range(lasso.size):
         if lasso.x[j] != 0 or lasso.l1[j] == 0:
             lasso.support[count] = j
-            lasso.pull[count] = lasso.gradient[j] + lasso.l1[j] * sign_of(lasso.x[j])
-            lasso.step[count] = -lasso.pull[count]
+            lasso.support_gradient[count] = lasso.gradient[j] + lasso.l1[j] * sign_of(lasso.x[j])
+            lasso.step[count] = -lasso.support_gradient[count]
             count += 1
     factor_support(lasso, count)
     cholesky_solve(lasso.factor, count, lasso.step)
 
     cdef double first_crossing = INFINITY
     for a in range(count):
-        first_crossing = min(first_crossing, reach_of(lasso, a))
+        first_crossing = min(first_crossing, zero_crossing(lasso, a))
     # Zero as many as still lowers the cost; going only to the first crossing always does.
     cdef double[3] lengths = [1.0, 0.25, 0.05]
     for a in range(3):
@@ -135,7 +135,7 @@ cdef int solve_lasso(Lasso* lasso, Arena arena) except -1:
     cdef bint is_whole_step
     lasso.support = <Py_ssize_t*>arena.take(lasso.size * sizeof(Py_ssize_t))
     lasso.factor = arena.doubles(lasso.size * lasso.size)
-    lasso.pull = arena.doubles(lasso.size)
+    lasso.support_gradient = arena.doubles(lasso.size)
     lasso.step = arena.doubles(lasso.size)
     lasso.clipped = arena.doubles(lasso.size)
     for _ in range(MOST_ROUNDS):

@@ -34,7 +34,7 @@ cdef class LBFGSHistory:
 
     cdef void keep_spare(self) noexcept:
         cdef double* step = self.steps[self.count]
-        cdef double curvature = combine(step, 0, NULL, step + self.size, self.size, self.threads)
+        cdef double curvature = axpy_dot(step, 0, NULL, step + self.size, self.size, self.threads)
         cdef Py_ssize_t i
         if not 0 < curvature < INFINITY:
             return
@@ -76,7 +76,7 @@ cdef class LBFGSHistory:
         is taken from the last step.
         """
         cdef Py_ssize_t i, size = self.size, threads = self.threads, last = self.count - 1
-        cdef double shares[MOST_PAIRS]
+        cdef double minus_alpha[MOST_PAIRS]
         cdef double factor = 0, scale = -1, along
         cdef const double* source = NULL
         vector = gradient.copy()
@@ -84,25 +84,25 @@ cdef class LBFGSHistory:
         if rescale and self.count:
             memcpy(work.values, self.steps[last] + size, size * sizeof(double))
             solved = flat(solve(vector), size)
-            along = combine(solved.values, 0, NULL, self.steps[last] + size, size, threads)
+            along = axpy_dot(solved.values, 0, NULL, self.steps[last] + size, size, threads)
             scale = -self.curvatures[last] / along if along > 0 else -1.0
             solved = flat(gradient, size)
             memcpy(work.values, solved.values, size * sizeof(double))
         for i in range(last, -1, -1):
-            along = combine(work.values, factor, source, self.steps[i], size, threads)
+            along = axpy_dot(work.values, factor, source, self.steps[i], size, threads)
             factor, source = -along / self.curvatures[i], self.steps[i] + size
-            shares[i] = factor
+            minus_alpha[i] = factor
         if self.count:
-            combine(work.values, factor, source, work.values, size, threads)
+            axpy_dot(work.values, factor, source, work.values, size, threads)
         vector = solve(vector)
         solved, factor = flat(vector, size), 0
         for i in range(size):
             solved.values[i] *= scale
         for i in range(self.count):
-            along = combine(solved.values, factor, source, self.steps[i] + size, size, threads)
-            factor, source = shares[i] - along / self.curvatures[i], self.steps[i]
+            along = axpy_dot(solved.values, factor, source, self.steps[i] + size, size, threads)
+            factor, source = minus_alpha[i] - along / self.curvatures[i], self.steps[i]
         if self.count:
-            combine(solved.values, factor, source, solved.values, size, threads)
+            axpy_dot(solved.values, factor, source, solved.values, size, threads)
         return vector
 
 

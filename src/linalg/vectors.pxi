@@ -10,7 +10,7 @@ import numpy
 cdef enum:
     VECTOR_BLOCK = 1 << 13
 
-cdef struct Combination:
+cdef struct AxpyDot:
     # target += factor * source, then target . probe, summed by blocks
     double* target
     const double* source
@@ -20,8 +20,8 @@ cdef struct Combination:
     double sums[MOST_THREADS]
 
 
-cdef void combine_block(void* context, Py_ssize_t block, Py_ssize_t _thread) noexcept nogil:
-    cdef Combination* job = <Combination*>context
+cdef void axpy_dot_block(void* context, Py_ssize_t block, Py_ssize_t _thread) noexcept nogil:
+    cdef AxpyDot* job = <AxpyDot*>context
     cdef Py_ssize_t count, start = block * job.block_size
     cdef Py_ssize_t stop = min(start + job.block_size, job.size)
     cdef double total = 0
@@ -34,19 +34,19 @@ cdef void combine_block(void* context, Py_ssize_t block, Py_ssize_t _thread) noe
     job.sums[block] = total
 
 
-cdef double combine(
+cdef double axpy_dot(
     double* target, double factor, const double* source, const double* probe, Py_ssize_t size,
     Py_ssize_t threads
 ) noexcept:
-    cdef Combination job
+    cdef AxpyDot job
     job.target, job.factor, job.source, job.probe, job.size = target, factor, source, probe, size
     job.block_size = round_up(size // MOST_THREADS + 1, VECTOR_BLOCK)
     cdef Py_ssize_t block, blocks = (size + job.block_size - 1) // job.block_size
     cdef double total = 0
     if blocks == 1:  # too short to be worth releasing the GIL
-        combine_block(&job, 0, 0)
+        axpy_dot_block(&job, 0, 0)
     else:
-        parallel_for(combine_block, &job, blocks, min(threads, blocks // 2))
+        parallel_for(axpy_dot_block, &job, blocks, min(threads, blocks // 2))
     for block in range(blocks):
         total += job.sums[block]
     return total
@@ -56,7 +56,7 @@ def inner_product(a, b, Py_ssize_t threads=1):
     """Not BLAS, whose threads would go on spinning on the cores that the next pass needs."""
     cdef Flat left = flat(a, -1)
     cdef Flat right = flat(b, left.size)
-    return combine(left.values, 0, NULL, right.values, left.size, threads)
+    return axpy_dot(left.values, 0, NULL, right.values, left.size, threads)
 
 
 def product_of_sizes(a, b):

@@ -24,7 +24,7 @@ cdef inline Py_ssize_t intercept_at(const Layout* layout, Py_ssize_t c) noexcept
     return layout.intercepts + c * layout.output_step
 
 
-cdef void convert(
+cdef void convert_layout(
     const Layout* layout, double* inner, double* plain, bint inward
 ) noexcept nogil:
     cdef Py_ssize_t c, j, start = 0, d = layout.d, step = layout.column_step
@@ -47,7 +47,7 @@ cdef void convert(
             plain[c * (d + 1) + d] = inner[intercept_at(layout, c)]
 
 
-cdef double* laid_out(Arena arena, const Layout* layout, const double[:, ::1] plain) except? NULL:
+cdef double* to_layout(Arena arena, const Layout* layout, const double[:, ::1] plain) except? NULL:
     if plain is None:
         return NULL
     require(
@@ -57,11 +57,11 @@ cdef double* laid_out(Arena arena, const Layout* layout, const double[:, ::1] pl
     if layout.k == 1 and layout.size == layout.d + 1:
         return <double*>&plain[0, 0]
     cdef double* inner = arena.zeros(layout.size)
-    convert(layout, inner, <double*>&plain[0, 0], True)
+    convert_layout(layout, inner, <double*>&plain[0, 0], True)
     return inner
 
 
-cdef int export(const Layout* layout, double* sums, double[:, ::1] out) except -1:
+cdef int from_layout(const Layout* layout, double* sums, double[:, ::1] out) except -1:
     require(out.shape[0] == layout.k and out.shape[1] == layout.d + 1, "out has the wrong shape")
-    convert(layout, sums, &out[0, 0], False)
+    convert_layout(layout, sums, &out[0, 0], False)
     return 0

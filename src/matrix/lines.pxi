@@ -4,7 +4,7 @@
 cdef struct Lookahead:
     const char** lines
     Fetch how
-    Py_ssize_t pace  # bytes to prefetch for each vector read
+    Py_ssize_t stride  # bytes to prefetch for each vector read
     Py_ssize_t skip  # bytes of each line that are left to the other loop
 
 
@@ -24,14 +24,14 @@ cdef inline void dot_group(
         for i in range(n_lines):
             x[i] = load(lines[first + i] + v * LANES)
             if ahead.how != NO_FETCH:
-                fetch(ahead.lines[first + i] + ahead.skip + v * ahead.pace, ahead.how)
+                fetch(ahead.lines[first + i] + ahead.skip + v * ahead.stride, ahead.how)
         for c in range(n_outputs):
             factor = load(factors + c * factor_step + v * LANES)
             for i in range(n_lines):
                 total[c][i] += x[i] * factor
     for i in range(n_lines):
         if ahead.how != NO_FETCH:
-            fetch(ahead.lines[first + i] + ahead.skip + vectors * ahead.pace - 1, ahead.how)
+            fetch(ahead.lines[first + i] + ahead.skip + vectors * ahead.stride - 1, ahead.how)
         for c in range(n_outputs):
             store_folded(sums + (c * STRETCH + i) * folded_lanes(), total[c][i])
 
@@ -88,7 +88,7 @@ cdef struct Factors:
     Py_ssize_t output_step, line_step
 
 
-cdef inline void combine_line(
+cdef inline void axpy_line(
     vec* total, const real** lines, Lookahead ahead, Py_ssize_t i, Py_ssize_t offset,
     Factors factors, int n_vectors, int n_outputs
 ) noexcept nogil:
@@ -106,7 +106,7 @@ cdef inline void combine_line(
             total[c * GROUP + v] += x[v] * factor
 
 
-cdef inline void combine_group(
+cdef inline void axpy_group(
     const real** lines, Lookahead ahead, Py_ssize_t count, Py_ssize_t offset, Factors factors,
     Py_ssize_t first, double* out, Py_ssize_t out_step, int n_vectors, int n_outputs
 ) noexcept nogil:
@@ -120,33 +120,33 @@ cdef inline void combine_group(
             total[c * GROUP + v] = splat(0)
     if n_outputs == 1:  # too few sums to hide the latency of each, so odd lines get their own
         while i + 2 <= count:
-            combine_line(total, lines, ahead, i, offset, factors, n_vectors, 1)
-            combine_line(total + GROUP, lines, ahead, i + 1, offset, factors, n_vectors, 1)
+            axpy_line(total, lines, ahead, i, offset, factors, n_vectors, 1)
+            axpy_line(total + GROUP, lines, ahead, i + 1, offset, factors, n_vectors, 1)
             i += 2
         for v in range(n_vectors):
             total[v] += total[GROUP + v]
     while i < count:
-        combine_line(total, lines, ahead, i, offset, factors, n_vectors, n_outputs)
+        axpy_line(total, lines, ahead, i, offset, factors, n_vectors, n_outputs)
         i += 1
     for c in range(n_outputs):
         for v in range(n_vectors):
             (<vec*>(out + c * out_step))[v] += total[c * GROUP + v]
 
 
-cdef inline void combine_outputs(
+cdef inline void axpy_outputs(
     const real** lines, Lookahead ahead, Py_ssize_t count, Py_ssize_t offset, Factors factors,
     Py_ssize_t k, double* out, Py_ssize_t out_step, int n_vectors
 ) noexcept nogil:
     cdef Py_ssize_t c = 0
     while c + GROUP <= k:
-        combine_group(lines, ahead, count, offset, factors, c, out, out_step, n_vectors, GROUP)
+        axpy_group(lines, ahead, count, offset, factors, c, out, out_step, n_vectors, GROUP)
         c += GROUP
     while c < k:
-        combine_group(lines, ahead, count, offset, factors, c, out, out_step, n_vectors, 1)
+        axpy_group(lines, ahead, count, offset, factors, c, out, out_step, n_vectors, 1)
         c += 1
 
 
-cdef inline void combine_lines(
+cdef inline void axpy_lines(
     const real** lines, Lookahead ahead, Py_ssize_t count, Py_ssize_t length, Factors factors,
     Py_ssize_t k, double* out, Py_ssize_t out_step, bint upper_triangle
 ) noexcept nogil:
@@ -158,11 +158,11 @@ cdef inline void combine_lines(
         if upper_triangle:
             outputs = min(k, offset + vectors * LANES)
         if vectors == GROUP:
-            combine_outputs(lines, ahead, count, offset, factors, outputs, out, out_step, GROUP)
+            axpy_outputs(lines, ahead, count, offset, factors, outputs, out, out_step, GROUP)
         elif vectors == 3:
-            combine_outputs(lines, ahead, count, offset, factors, outputs, out, out_step, 3)
+            axpy_outputs(lines, ahead, count, offset, factors, outputs, out, out_step, 3)
         elif vectors == 2:
-            combine_outputs(lines, ahead, count, offset, factors, outputs, out, out_step, 2)
+            axpy_outputs(lines, ahead, count, offset, factors, outputs, out, out_step, 2)
         else:
-            combine_outputs(lines, ahead, count, offset, factors, outputs, out, out_step, 1)
+            axpy_outputs(lines, ahead, count, offset, factors, outputs, out, out_step, 1)
         offset += vectors * LANES

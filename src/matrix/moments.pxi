@@ -2,11 +2,13 @@
 
 from libc.math cimport sqrt
 
-cdef struct Sums:
+cdef struct MomentSums:
     vec nonzero, first, second
 
 
-cdef inline void observe(Sums* sums, vec x, vec pivot, vec weight, vec counted) noexcept nogil:
+cdef inline void accumulate(
+    MomentSums* sums, vec x, vec pivot, vec weight, vec counted
+) noexcept nogil:
     sums.nonzero += keep_nonzero(x, counted)
     x -= pivot
     sums.first += weight * x
@@ -19,7 +21,7 @@ cdef inline void dense_moments(
     cdef Py_ssize_t i, j, d = tile.table.d, step = padded(d)
     cdef const double* weight = tile.weight
     cdef double* counted = tile.scratch
-    cdef Sums sums
+    cdef MomentSums sums
     cdef Fetch how = tile.fetch
     for i in range(padded(tile.count)):
         counted[i] = weight[i] > 0
@@ -27,7 +29,7 @@ cdef inline void dense_moments(
         sums.nonzero = sums.first = sums.second = splat(0)
         if tile.by_column:
             for i in range(padded(tile.count) // LANES):
-                observe(
+                accumulate(
                     &sums, load(lines[j] + i * LANES), splat(pivot[j]), load(weight + i * LANES),
                     load(counted + i * LANES),
                 )
@@ -37,7 +39,7 @@ cdef inline void dense_moments(
             continue
         for i in range(tile.count):
             fetch(<const real*>tile.ahead[i] + j * LANES, how)
-            observe(
+            accumulate(
                 &sums, load(lines[i] + j * LANES), load(pivot + j * LANES), splat(weight[i]),
                 splat(counted[i]),
             )
@@ -114,7 +116,7 @@ cdef void dense_gram(Tile* tile, double* out) noexcept nogil:
             root = splat(sqrt(tile.weight[i]))
             for v in range(step // LANES):
                 (<vec*>row)[v] *= root
-    combine_lines(
+    axpy_lines(
         <const double**>tile.lines, Lookahead(NULL, NO_FETCH, 0, 0), tile.count, d + 1,
         Factors(tile.packed, 1, step), min(round_up(d + 1, GROUP), step), out, step, True,
     )
@@ -141,7 +143,7 @@ cdef inline void typed_moments(
 
 cdef void add_moments(Tile* tile, const double* pivot, double* out, bint cross) noexcept nogil:
     """Add each column's sums, or with `cross` the upper triangle of (X, 1)' W (X, 1)."""
-    if tile.single:
+    if tile.is_float32:
         typed_moments(tile, <const float**>tile.lines, pivot, out, cross)
     else:
         typed_moments(tile, <const double**>tile.lines, pivot, out, cross)

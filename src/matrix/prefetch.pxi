@@ -39,7 +39,7 @@ cdef inline void prefetch_range(
 
 cdef inline void prefetch_targets(const Table* table, Py_ssize_t row) noexcept nogil:
     if table.y != NULL:
-        prefetch(table.y + row * table.outputs * item_size(table.single_y))
+        prefetch(table.y + row * table.outputs * item_size(table.y_is_float32))
     if table.weights != NULL:
         prefetch(table.weights + row)
 
@@ -61,7 +61,7 @@ cdef inline Span entries_ahead(
 
 cdef inline Fetch fetch_for(const Table* table, Order order) noexcept nogil:
     cdef Py_ssize_t entries = table.stored if table.sparse else table.n * table.d
-    cdef Py_ssize_t size = entries * item_size(table.single)
+    cdef Py_ssize_t size = entries * item_size(table.is_float32)
     if size > UNCACHED_BYTES and streaming_is_safe:
         return STREAM
     return KEEP if size > CACHED_BYTES // (1 if order.rows == NULL else 8) else NO_FETCH

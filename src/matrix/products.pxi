@@ -9,13 +9,13 @@ cdef inline void row_product(
     cdef Py_ssize_t d = layout.d, step = layout.output_step, capacity = tile.capacity
     cdef Lookahead ahead = Lookahead(tile.ahead, how, LANES * sizeof(real), 0)
     if transposed:
-        combine_lines(
+        axpy_lines(
             lines, ahead, tile.count, d, Factors(per_row, capacity, 1), k, params, step, False
         )
         return
     if tile.read_twice and k == 1:
-        ahead.pace //= 2
-        ahead.skip = padded(d) // LANES * ahead.pace
+        ahead.stride //= 2
+        ahead.skip = padded(d) // LANES * ahead.stride
     dot_lines(lines, ahead, tile.count, d, params, step, k, per_row, capacity)
 
 
@@ -52,7 +52,7 @@ cdef void column_product(
         dot_lines(lines, none, d, count, per_row, capacity, k, params, step)
         return
     while j < d:  # the hardware streams only a few columns at a time
-        combine_lines(
+        axpy_lines(
             lines + j, none, min(d - j, 8), count, Factors(params + j, step, 1), k, per_row,
             capacity, False,
         )
@@ -153,7 +153,7 @@ cdef inline void typed_product(
 cdef inline void product(
     Tile* tile, const Layout* layout, double* params, double* per_row, bint transposed
 ) noexcept nogil:
-    if tile.single:
+    if tile.is_float32:
         typed_product(tile, <const float**>tile.lines, layout, params, per_row, transposed)
     else:
         typed_product(tile, <const double**>tile.lines, layout, params, per_row, transposed)

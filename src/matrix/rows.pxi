@@ -2,21 +2,21 @@
 
 cdef struct Table:
     Py_ssize_t n, d, stored
-    bint sparse, single, long_indices
+    bint sparse, is_float32, long_indices
     const char* values
     Py_ssize_t row_step, column_step  # dense, in bytes
     const char* columns  # sparse
     const long long* starts  # sparse
     const char* y  # n x outputs, or NULL
     Py_ssize_t outputs
-    bint single_y
+    bint y_is_float32
     const double* weights  # or NULL
     const double* origin  # subtracted from dense rows as they are read, or NULL
     bint squared  # read each entry as its square
 
 
-cdef inline Py_ssize_t item_size(bint single) noexcept nogil:
-    return sizeof(float) if single else sizeof(double)
+cdef inline Py_ssize_t item_size(bint is_float32) noexcept nogil:
+    return sizeof(float) if is_float32 else sizeof(double)
 
 
 cdef inline Py_ssize_t index_size(const Table* table) noexcept nogil:
@@ -29,7 +29,7 @@ cdef inline Py_ssize_t row_length(const Table* table) noexcept nogil:
 
 
 cdef inline bint is_column_major(const Table* table) noexcept nogil:
-    return not table.sparse and table.row_step == item_size(table.single)
+    return not table.sparse and table.row_step == item_size(table.is_float32)
 
 
 cdef class Rows:
@@ -47,8 +47,8 @@ def dense_rows(
 ):
     """X is a float32 or float64 array of any strides."""
     cdef Rows rows = Rows()
-    rows.table.single = X.itemsize == sizeof(float)
-    if rows.table.single:
+    rows.table.is_float32 = X.itemsize == sizeof(float)
+    if rows.table.is_float32:
         borrow_dense[float](rows, X)
     else:
         borrow_dense[double](rows, X)
@@ -74,7 +74,7 @@ def csr_rows(
     rows.table.n = starts.shape[0] - 1
     rows.table.d = d
     rows.table.stored = starts[rows.table.n]
-    rows.table.single = values.itemsize == sizeof(float)
+    rows.table.is_float32 = values.itemsize == sizeof(float)
     rows.table.long_indices = columns.itemsize == sizeof(long long)
     rows.table.values = <const char*>&value_bytes[0]
     rows.table.columns = <const char*>&column_bytes[0]
@@ -85,8 +85,8 @@ def csr_rows(
 
 cdef int borrow_response(Rows rows, y, const double[::1] weights) except -1:
     if y is not None:
-        rows.table.single_y = y.itemsize == sizeof(float)
-        if rows.table.single_y:
+        rows.table.y_is_float32 = y.itemsize == sizeof(float)
+        if rows.table.y_is_float32:
             borrow_targets[float](rows, y)
         else:
             borrow_targets[double](rows, y)

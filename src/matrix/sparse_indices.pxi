@@ -47,5 +47,7 @@ def inspect_indices(Rows rows, Py_ssize_t threads):
     job.columns, job.starts = rows.table.columns, rows.table.starts
     job.n, job.d, job.long_indices = rows.table.n, rows.table.d, rows.table.long_indices
     job.rows_per_block = (1 << 20) // row_length(&rows.table) + 1
-    parallel_for(inspect_block, &job, (job.n + job.rows_per_block - 1) // job.rows_per_block, threads)
+    parallel_for(
+        inspect_block, &job, (job.n + job.rows_per_block - 1) // job.rows_per_block, threads
+    )
     return atomic_load(&job.outside) > 0, atomic_load(&job.unordered) > 0

@@ -19,7 +19,7 @@ cdef struct Tile:
     Py_ssize_t first_copied  # the row at which `copied` starts
     char* copied
     bint by_column  # the lines are stretches of columns, not rows
-    bint single
+    bint is_float32
     Fetch fetch  # how the products should get the lines ahead
     bint read_twice  # for scores, then for their transpose
     const char** lines
@@ -39,7 +39,7 @@ cdef struct Tile:
 cdef int prepare_tile(
     Tile* tile, Arena arena, const Table* table, Py_ssize_t capacity, Py_ssize_t k, bint by_column
 ) except -1:
-    cdef Py_ssize_t item = item_size(table.single), d = table.d
+    cdef Py_ssize_t item = item_size(table.is_float32), d = table.d
     capacity = round_up(capacity, 8)
     cdef Py_ssize_t lines = max(capacity, d) if by_column else capacity
     tile.table, tile.capacity, tile.k, tile.by_column = table, capacity, k, by_column
@@ -88,7 +88,7 @@ cdef inline void load_targets(Tile* tile, Order order, Py_ssize_t start) noexcep
     cdef double* y
     for c in range(min(outputs, tile.k)):
         y = tile.y + c * tile.capacity
-        if table.single_y:
+        if table.y_is_float32:
             gather(y, <const float*>table.y + c, outputs, order, start, count)
         else:
             gather(y, <const double*>table.y + c, outputs, order, start, count)
@@ -148,11 +148,11 @@ cdef inline void pack(
 cdef void pack_tile(Tile* tile, Order order, Py_ssize_t start) noexcept nogil:
     cdef Py_ssize_t i, j
     cdef double* line
-    if tile.table.single:
+    if tile.table.is_float32:
         pack(tile, <const float*>tile.table.values, order, start)
     else:
         pack(tile, <const double*>tile.table.values, order, start)
-    tile.single, tile.fetch = False, NO_FETCH
+    tile.is_float32, tile.fetch = False, NO_FETCH
     if tile.table.squared:
         for i in range(tile.table.d if tile.by_column else tile.count):
             line = <double*>tile.lines[i]
@@ -205,7 +205,7 @@ cdef inline void point_at_entries(Tile* tile, Order order, Py_ssize_t start) noe
     for i in range(tile.count):
         row = row_at(order, start + i)
         first = table.starts[row]
-        tile.lines[i] = table.values + first * item_size(table.single)
+        tile.lines[i] = table.values + first * item_size(table.is_float32)
         tile.columns[i] = table.columns + first * index_size(table)
         tile.lengths[i] = table.starts[row + 1] - first
 
@@ -213,7 +213,7 @@ cdef inline void point_at_entries(Tile* tile, Order order, Py_ssize_t start) noe
 cdef inline void prefetch_span(const Tile* tile, Span span) noexcept nogil:
     cdef const Table* table = tile.table
     if tile.fetch != NO_FETCH:
-        prefetch_range(table.values, span.first, span.last, item_size(table.single))
+        prefetch_range(table.values, span.first, span.last, item_size(table.is_float32))
         prefetch_range(table.columns, span.first, span.last, index_size(table))
 
 
@@ -222,7 +222,7 @@ cdef inline void prefetch_entries(const Tile* tile, Py_ssize_t i) noexcept nogil
 
 
 cdef void load_tile(Tile* tile, Order order, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-    tile.count, tile.single, tile.fetch = count, tile.table.single, fetch_for(tile.table, order)
+    tile.count, tile.is_float32, tile.fetch = count, tile.table.is_float32, fetch_for(tile.table, order)
     load_targets(tile, order, start)
     if tile.table.sparse:
         point_at_entries(tile, order, start)
@@ -232,15 +232,15 @@ cdef void load_tile(Tile* tile, Order order, Py_ssize_t start, Py_ssize_t count)
         pack_tile(tile, order, start)
 
 
-cdef inline void exchange(Tile* tile, double* per_row, bint inward) noexcept nogil:
+cdef inline void copy_scores(Tile* tile, double* per_row, bint into_tile) noexcept nogil:
     cdef Py_ssize_t c, i, k = tile.k
     cdef double* z
     for c in range(k):
         z = tile.z + c * tile.capacity
-        if inward:
+        if into_tile:
             fill(z, tile.count, 0)
         for i in range(tile.count):
-            if inward:
+            if into_tile:
                 z[i] = per_row[i * k + c]
             else:
                 per_row[i * k + c] = z[i]

@@ -3,15 +3,15 @@
 import numpy
 
 cdef enum:
-    UNEVEN = 2047
-    LEVELS = 2048
+    NO_EXPONENT = 2047
+    EXPONENTS = 2048
 
 
-cdef inline Py_ssize_t level_of(double metric) noexcept nogil:
-    """A number for each power of two and for 0; UNEVEN for any other metric."""
+cdef inline Py_ssize_t exponent_of(double metric) noexcept nogil:
+    """A number for each power of two and for 0; NO_EXPONENT for any other metric."""
     cdef Bits bits
     bits.value = metric
-    return UNEVEN if bits.word << 12 else (bits.word >> 52) & UNEVEN
+    return NO_EXPONENT if bits.word << 12 else (bits.word >> 52) & NO_EXPONENT
 
 
 cdef inline double power_of_four_near(double x) noexcept nogil:

@@ -3,49 +3,51 @@
 # Each row holds a slope, and the parameters are minus the sum of slope * weight * reach * row.
 # The best slope for one row is that of the same loss, widened by the row's own pull on its score.
 
-cdef struct Ascent:
+cdef struct DualJob:
     Tile tile  # only for prefetching
     Loss loss
     Order order
     double* theta
     double* slopes
     const double* norms
-    double reach, intercept_reach
+    double scale, intercept_scale
     Py_ssize_t* moved
     Py_ssize_t n_moved
 
 
-cdef inline void ascend_rows(Ascent* job, const real* values, const index* columns) noexcept nogil:
+cdef inline void dual_cd_rows(
+    DualJob* job, const real* values, const index* columns
+) noexcept nogil:
     cdef const Table* table = job.tile.table
     cdef Loss loss = job.loss
     cdef Py_ssize_t position, row, first, length
-    cdef double y, z, weight, slope, push
+    cdef double y, z, weight, slope, step
     for position in range(job.order.count):
         prefetch_span(&job.tile, entries_ahead(table, job.order, position, job.tile.lookahead))
         row = job.order.rows[position]
         first, length = table.starts[row], table.starts[row + 1] - table.starts[row]
-        y = (<const float*>table.y)[row] if table.single_y else (<const double*>table.y)[row]
+        y = (<const float*>table.y)[row] if table.y_is_float32 else (<const double*>table.y)[row]
         weight = table.weights[row] if table.weights != NULL else 1.0
-        loss.width = weight * (job.reach * job.norms[row] + job.intercept_reach)
+        loss.width = weight * (job.scale * job.norms[row] + job.intercept_scale)
         z = job.theta[table.d] + loss.width * job.slopes[row]
         sparse_row_product(values + first, columns + first, length, job.theta, &z, False, False)
         slope = row_terms(loss.kind, loss, z, y).slope
         if slope != job.slopes[row] and weight != 0:
             z = weight * (job.slopes[row] - slope)
-            job.theta[table.d] += job.intercept_reach * z
-            push = job.reach * z
+            job.theta[table.d] += job.intercept_scale * z
+            step = job.scale * z
             sparse_row_product(
-                values + first, columns + first, length, job.theta, &push, True, False
+                values + first, columns + first, length, job.theta, &step, True, False
             )
             job.slopes[row], job.moved[job.n_moved] = slope, row
             job.n_moved += 1
 
 
-cdef inline void ascend_typed(Ascent* job, const real* values) noexcept nogil:
+cdef inline void dual_cd_typed(DualJob* job, const real* values) noexcept nogil:
     if job.tile.table.long_indices:
-        ascend_rows(job, values, <const long long*>job.tile.table.columns)
+        dual_cd_rows(job, values, <const long long*>job.tile.table.columns)
     else:
-        ascend_rows(job, values, <const int*>job.tile.table.columns)
+        dual_cd_rows(job, values, <const int*>job.tile.table.columns)
 
 
 def ascend(
@@ -54,7 +56,7 @@ def ascend(
     double reach, double intercept_reach,
 ):
     """Visit the rows in order. Those whose slope changed go to its front; returns their number."""
-    cdef Ascent job
+    cdef DualJob job
     cdef Arena arena = Arena()
     cdef const Table* table = &rows.table
     require(table.sparse and table.y != NULL, "need sparse rows with targets")
@@ -64,10 +66,10 @@ def ascend(
     prepare_tile(&job.tile, arena, table, 1, 1, False)
     job.tile.fetch = fetch_for(table, job.order)
     job.theta, job.slopes, job.norms = &theta[0], &slopes[0], &norms[0]
-    job.reach, job.intercept_reach, job.moved, job.n_moved = reach, intercept_reach, &order[0], 0
+    job.scale, job.intercept_scale, job.moved, job.n_moved = reach, intercept_reach, &order[0], 0
     with nogil:
-        if table.single:
-            ascend_typed(&job, <const float*>table.values)
+        if table.is_float32:
+            dual_cd_typed(&job, <const float*>table.values)
         else:
-            ascend_typed(&job, <const double*>table.values)
+            dual_cd_typed(&job, <const double*>table.values)
     return job.n_moved

@@ -4,7 +4,7 @@
 from cpython.exc cimport PyErr_CheckSignals
 from libc.string cimport memcpy, memset
 
-cdef enum Mode:
+cdef enum PassMode:
     VALUE
     GRADIENT
     HESSIAN_PRODUCT
@@ -21,8 +21,8 @@ cdef enum:
     WORK_PER_THREAD = 1 << 16
     WORK_BETWEEN_SIGNALS = 1 << 26
 
-cdef struct Sweep:
-    Mode mode
+cdef struct Pass:
+    PassMode mode
     Table table
     Order order
     Layout layout
@@ -39,69 +39,69 @@ cdef struct Sweep:
     void* side_context
 
 
-cdef int begin(
-    Sweep* sweep, Mode mode, Rows rows, const Py_ssize_t[::1] order, Py_ssize_t k
+cdef int init_pass(
+    Pass* job, PassMode mode, Rows rows, const Py_ssize_t[::1] order, Py_ssize_t k
 ) except -1:
-    memset(sweep, 0, sizeof(Sweep))
+    memset(job, 0, sizeof(Pass))
     require(k > 0 and rows.table.d > 0, "need at least one output and one column")
-    sweep.mode, sweep.table = mode, rows.table
-    sweep.order = checked_order(&rows.table, order)
-    sweep.stop, sweep.layout = sweep.order.count, layout_for(&rows.table, k)
+    job.mode, job.table = mode, rows.table
+    job.order = checked_order(&rows.table, order)
+    job.stop, job.layout = job.order.count, layout_for(&rows.table, k)
     if mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == RMATVEC:
-        sweep.size = sweep.layout.size
+        job.size = job.layout.size
     return 0
 
 
-cdef inline Py_ssize_t partial_size(const Sweep* sweep) noexcept nogil:
-    return round_up(sweep.size + 2, CACHE_LINE // sizeof(double))
+cdef inline Py_ssize_t partial_size(const Pass* job) noexcept nogil:
+    return round_up(job.size + 2, CACHE_LINE // sizeof(double))
 
 
-cdef inline void sweep_tile(
-    const Sweep* sweep, Tile* tile, Py_ssize_t start, double* sums
+cdef inline void pass_over_tile(
+    const Pass* job, Tile* tile, Py_ssize_t start, double* sums
 ) noexcept nogil:
-    cdef Mode mode = sweep.mode
-    cdef const Layout* layout = &sweep.layout
-    cdef Py_ssize_t i, d = sweep.table.d
+    cdef PassMode mode = job.mode
+    cdef const Layout* layout = &job.layout
+    cdef Py_ssize_t i, d = job.table.d
     if mode == MOMENTS or mode == GRAM:
-        add_moments(tile, sweep.params, sums, mode == GRAM)
+        add_moments(tile, job.params, sums, mode == GRAM)
     elif mode == COPY:
         for i in range(tile.count):
-            memcpy(sweep.per_row + (start + i) * d, tile.lines[i], d * sizeof(double))
+            memcpy(job.per_row + (start + i) * d, tile.lines[i], d * sizeof(double))
     elif mode == RMATVEC:
-        exchange(tile, sweep.per_row + start * tile.k, True)
+        copy_scores(tile, job.per_row + start * tile.k, True)
     else:
-        matvec_tile(tile, layout, sweep.params, tile.z)
+        matvec_tile(tile, layout, job.params, tile.z)
     if mode == VALUE or mode == GRADIENT:
-        sums[sweep.size] += apply_loss(sweep.loss, tile, SLOPES)
-        if sweep.table.weights != NULL:
-            sums[sweep.size + 1] += sum_padded(tile.weight, tile.count)
+        sums[job.size] += apply_loss(job.loss, tile, SLOPES)
+        if job.table.weights != NULL:
+            sums[job.size + 1] += sum_padded(tile.weight, tile.count)
     elif mode == HESSIAN_PRODUCT:
-        matvec_tile(tile, layout, sweep.direction, tile.u)
-        apply_loss(sweep.loss, tile, CURVED_DIRECTIONS)
+        matvec_tile(tile, layout, job.direction, tile.u)
+        apply_loss(job.loss, tile, CURVED_DIRECTIONS)
     elif mode == ROW_CURVATURES:
-        apply_loss(sweep.loss, tile, CURVATURES)
+        apply_loss(job.loss, tile, CURVATURES)
     if mode == MATVEC or mode == ROW_CURVATURES:
-        exchange(tile, sweep.per_row + start * tile.k, False)
+        copy_scores(tile, job.per_row + start * tile.k, False)
     elif mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == RMATVEC:
         rmatvec_tile(tile, layout, tile.z, sums)
 
 
-cdef void sweep_block(void* context, Py_ssize_t block, Py_ssize_t thread) noexcept nogil:
-    cdef const Sweep* sweep = <Sweep*>context
-    if sweep.side_task != NULL:
+cdef void pass_over_block(void* context, Py_ssize_t block, Py_ssize_t thread) noexcept nogil:
+    cdef const Pass* job = <Pass*>context
+    if job.side_task != NULL:
         if block == 0:
-            sweep.side_task(sweep.side_context)
+            job.side_task(job.side_context)
             return
         block -= 1
-    cdef Tile tile = sweep.tiles[thread]
-    cdef double* sums = sweep.partials + block * partial_size(sweep)
-    cdef Py_ssize_t count, start = sweep.start + block * sweep.block_rows
-    cdef Py_ssize_t stop = min(start + sweep.block_rows, sweep.stop)
-    memset(sums, 0, partial_size(sweep) * sizeof(double))
+    cdef Tile tile = job.tiles[thread]
+    cdef double* sums = job.partials + block * partial_size(job)
+    cdef Py_ssize_t count, start = job.start + block * job.block_rows
+    cdef Py_ssize_t stop = min(start + job.block_rows, job.stop)
+    memset(sums, 0, partial_size(job) * sizeof(double))
     while start < stop:
-        count = min(sweep.tile_rows, stop - start)
-        load_tile(&tile, sweep.order, start, count)
-        sweep_tile(sweep, &tile, start, sums)
+        count = min(job.tile_rows, stop - start)
+        load_tile(&tile, job.order, start, count)
+        pass_over_tile(job, &tile, start, sums)
         start += count
 
 
@@ -114,7 +114,7 @@ cdef Py_ssize_t rows_per_tile(const Table* table, Py_ssize_t k, int loss_kind) n
     """Few enough that the next rows keep arriving while these are worked on."""
     if table.sparse:
         return 16
-    cdef Py_ssize_t rows = TILE_BYTES // (table.d * item_size(table.single) + 1) // 8 * 8
+    cdef Py_ssize_t rows = TILE_BYTES // (table.d * item_size(table.is_float32) + 1) // 8 * 8
     return clamp(rows, 32 if k > 1 else 4 if loss_kind == SQUARED else 8, MOST_TILE_ROWS)
 
 
@@ -123,59 +123,59 @@ cdef Py_ssize_t rows_per_column_tile(const Table* table) noexcept nogil:
     return clamp((1 << 16) // table.d // 64 * 64, 256, 1024)
 
 
-cdef Py_ssize_t plan(Sweep* sweep, bint by_column) noexcept nogil:
+cdef Py_ssize_t plan_pass(Pass* job, bint by_column) noexcept nogil:
     """Set the sizes of tiles and blocks, and return the work in a block."""
-    cdef const Table* table = &sweep.table
-    cdef Py_ssize_t length = row_length(table), k = sweep.layout.k, count = sweep.stop - sweep.start
-    cdef Py_ssize_t row_work = work_per_row(table, k, sweep.loss.kind)
-    sweep.tile_rows = rows_per_tile(table, k, sweep.loss.kind)
-    if sweep.mode == GRAM:
+    cdef const Table* table = &job.table
+    cdef Py_ssize_t length = row_length(table), k = job.layout.k, count = job.stop - job.start
+    cdef Py_ssize_t row_work = work_per_row(table, k, job.loss.kind)
+    job.tile_rows = rows_per_tile(table, k, job.loss.kind)
+    if job.mode == GRAM:
         row_work += length * length * 2 if table.sparse else length * length // 16
-        sweep.tile_rows = MOST_TILE_ROWS
+        job.tile_rows = MOST_TILE_ROWS
     elif by_column:
-        sweep.tile_rows = rows_per_column_tile(table)
+        job.tile_rows = rows_per_column_tile(table)
     elif is_column_major(table):
-        sweep.tile_rows = MOST_TILE_ROWS
-    elif sweep.mode == MOMENTS:  # three sums for each column are dear to load and store
-        sweep.tile_rows = max(sweep.tile_rows, 12)
-    sweep.tile_rows = clamp(count, 1, sweep.tile_rows)
+        job.tile_rows = MOST_TILE_ROWS
+    elif job.mode == MOMENTS:  # three sums for each column are dear to load and store
+        job.tile_rows = max(job.tile_rows, 12)
+    job.tile_rows = clamp(count, 1, job.tile_rows)
     cdef Py_ssize_t blocks = 1, work = row_work * count
     # Each block clears and adds its own sums, which must stay a small part of its work.
-    while work // blocks >= 2 * max(SMALLEST_BLOCK, (64 if blocks > 1 else 4) * sweep.size):
+    while work // blocks >= 2 * max(SMALLEST_BLOCK, (64 if blocks > 1 else 4) * job.size):
         if blocks >= 16 and work // blocks <= LARGEST_BLOCK:
             break
         blocks *= 2
-    sweep.block_rows = round_up(max((count + blocks - 1) // blocks, 1), 8)
-    return sweep.block_rows * row_work
+    job.block_rows = round_up(max((count + blocks - 1) // blocks, 1), 8)
+    return job.block_rows * row_work
 
 
-cdef double* run(Sweep* sweep, Arena arena, Py_ssize_t threads) except NULL:
+cdef double* run_pass(Pass* job, Arena arena, Py_ssize_t threads) except NULL:
     """Return the sums over all rows, then the summed loss and weight."""
-    cdef bint packed = sweep.mode == GRAM or sweep.mode == COPY
-    cdef bint by_column = is_column_major(&sweep.table) and sweep.order.rows == NULL and not packed
-    cdef Py_ssize_t i, block_work = plan(sweep, by_column), size = partial_size(sweep)
-    cdef Py_ssize_t blocks = max((sweep.stop - sweep.start - 1) // sweep.block_rows, 0) + 1
+    cdef bint packed = job.mode == GRAM or job.mode == COPY
+    cdef bint by_column = is_column_major(&job.table) and job.order.rows == NULL and not packed
+    cdef Py_ssize_t i, block_work = plan_pass(job, by_column), size = partial_size(job)
+    cdef Py_ssize_t blocks = max((job.stop - job.start - 1) // job.block_rows, 0) + 1
     threads = clamp(threads, 1, min(blocks, blocks * block_work // WORK_PER_THREAD, MOST_THREADS))
     cdef Py_ssize_t wave = min(WORK_BETWEEN_SIGNALS // block_work, (1 << 20) // size)
     wave = min(max(wave, 1) * threads, blocks)
-    sweep.tiles = <Tile*>arena.take(threads * sizeof(Tile))
+    job.tiles = <Tile*>arena.take(threads * sizeof(Tile))
     for i in range(threads):
         prepare_tile(
-            sweep.tiles + i, arena, &sweep.table, sweep.tile_rows, sweep.layout.k, by_column
+            job.tiles + i, arena, &job.table, job.tile_rows, job.layout.k, by_column
         )
-        sweep.tiles[i].read_twice = sweep.mode == GRADIENT or sweep.mode == HESSIAN_PRODUCT
-        sweep.tiles[i].in_place &= not packed
+        job.tiles[i].read_twice = job.mode == GRADIENT or job.mode == HESSIAN_PRODUCT
+        job.tiles[i].in_place &= not packed
     # The first block's sums are the running total; later waves use the places after it.
     cdef double* total = arena.doubles((wave + (wave < blocks)) * size)
-    sweep.partials = total
+    job.partials = total
     while blocks:
         wave = min(wave, blocks)
-        parallel_for(sweep_block, sweep, wave + (sweep.side_task != NULL), threads)
+        parallel_for(pass_over_block, job, wave + (job.side_task != NULL), threads)
         with nogil:
-            for i in range(1, wave + (sweep.partials != total)):
+            for i in range(1, wave + (job.partials != total)):
                 add_scaled(total, 1, total + i * size, size)
-        sweep.partials, sweep.side_task = total + size, NULL
-        sweep.start += wave * sweep.block_rows
+        job.partials, job.side_task = total + size, NULL
+        job.start += wave * job.block_rows
         blocks -= wave
         PyErr_CheckSignals()
     return total

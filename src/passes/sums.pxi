@@ -3,12 +3,12 @@
 from libc.string cimport memcpy
 
 
-cdef int use_per_row(Sweep* sweep, const double[:, ::1] per_row, Py_ssize_t width) except -1:
+cdef int use_per_row(Pass* job, const double[:, ::1] per_row, Py_ssize_t width) except -1:
     require(
-        per_row.shape[0] == sweep.order.count and per_row.shape[1] == width,
+        per_row.shape[0] == job.order.count and per_row.shape[1] == width,
         "need one row of values for each row of X",
     )
-    sweep.per_row = <double*>&per_row[0, 0]
+    job.per_row = <double*>&per_row[0, 0]
     return 0
 
 
@@ -17,27 +17,27 @@ def sum_loss(
     double[:, ::1] gradient, const Py_ssize_t[::1] order, Py_ssize_t threads,
 ):
     """(summed loss, summed weight), and the summed gradient if there is a place for it."""
-    cdef Sweep sweep
+    cdef Pass job
     cdef Arena arena = Arena()
-    begin(&sweep, VALUE if gradient is None else GRADIENT, rows, order, theta.shape[0])
-    sweep.loss, sweep.params = loss.loss, laid_out(arena, &sweep.layout, theta)
-    cdef double* sums = run(&sweep, arena, threads)
+    init_pass(&job, VALUE if gradient is None else GRADIENT, rows, order, theta.shape[0])
+    job.loss, job.params = loss.loss, to_layout(arena, &job.layout, theta)
+    cdef double* sums = run_pass(&job, arena, threads)
     if gradient is not None:
-        export(&sweep.layout, sums, gradient)
-    weighted = sweep.table.weights != NULL
-    return sums[sweep.size], sums[sweep.size + 1] if weighted else <double>sweep.order.count
+        from_layout(&job.layout, sums, gradient)
+    weighted = job.table.weights != NULL
+    return sums[job.size], sums[job.size + 1] if weighted else <double>job.order.count
 
 
 def sum_hessian_product(
     Rows rows not None, LossFunction loss not None, const double[:, ::1] theta not None,
     const double[:, ::1] direction not None, double[:, ::1] out not None, Py_ssize_t threads,
 ):
-    cdef Sweep sweep
+    cdef Pass job
     cdef Arena arena = Arena()
-    begin(&sweep, HESSIAN_PRODUCT, rows, None, theta.shape[0])
-    sweep.loss, sweep.params = loss.loss, laid_out(arena, &sweep.layout, theta)
-    sweep.direction = laid_out(arena, &sweep.layout, direction)
-    export(&sweep.layout, run(&sweep, arena, threads), out)
+    init_pass(&job, HESSIAN_PRODUCT, rows, None, theta.shape[0])
+    job.loss, job.params = loss.loss, to_layout(arena, &job.layout, theta)
+    job.direction = to_layout(arena, &job.layout, direction)
+    from_layout(&job.layout, run_pass(&job, arena, threads), out)
 
 
 def score_rows(
@@ -45,16 +45,16 @@ def score_rows(
     double[:, ::1] out not None, bint squared, Py_ssize_t threads,
 ):
     """Each row's scores or, given a loss, its weighted curvatures at those scores."""
-    cdef Sweep sweep
+    cdef Pass job
     cdef Arena arena = Arena()
-    begin(&sweep, MATVEC if loss is None else ROW_CURVATURES, rows, None, theta.shape[0])
+    init_pass(&job, MATVEC if loss is None else ROW_CURVATURES, rows, None, theta.shape[0])
     if loss is None:
-        sweep.table.outputs, sweep.table.weights = 0, NULL
+        job.table.outputs, job.table.weights = 0, NULL
     else:
-        sweep.loss = loss.loss
-    sweep.params, sweep.table.squared = laid_out(arena, &sweep.layout, theta), squared
-    use_per_row(&sweep, out, theta.shape[0])
-    run(&sweep, arena, threads)
+        job.loss = loss.loss
+    job.params, job.table.squared = to_layout(arena, &job.layout, theta), squared
+    use_per_row(&job, out, theta.shape[0])
+    run_pass(&job, arena, threads)
 
 
 def sum_rows(
@@ -62,12 +62,12 @@ def sum_rows(
     bint squared, Py_ssize_t threads,
 ):
     """out = factors' (X, 1), with the entries of X squared if asked."""
-    cdef Sweep sweep
+    cdef Pass job
     cdef Arena arena = Arena()
-    begin(&sweep, RMATVEC, rows, None, factors.shape[1])
-    sweep.table.squared = squared
-    use_per_row(&sweep, factors, factors.shape[1])
-    export(&sweep.layout, run(&sweep, arena, threads), out)
+    init_pass(&job, RMATVEC, rows, None, factors.shape[1])
+    job.table.squared = squared
+    use_per_row(&job, factors, factors.shape[1])
+    from_layout(&job.layout, run_pass(&job, arena, threads), out)
 
 
 def column_moments(
@@ -79,15 +79,15 @@ def column_moments(
     Sums are taken about `pivot`, which sparse rows must have had subtracted already. Returns the
     first column whose squares are not finite or have underflowed, or -1.
     """
-    cdef Sweep sweep
+    cdef Pass job
     cdef Arena arena = Arena()
     cdef Py_ssize_t d = rows.table.d
-    begin(&sweep, MOMENTS, rows, None, 1)
+    init_pass(&job, MOMENTS, rows, None, 1)
     require(pivot.shape[0] == d and out.shape[0] == 3 and out.shape[1] == d, "wrong width")
-    sweep.size, sweep.table.outputs = 3 * padded(d), 0
+    job.size, job.table.outputs = 3 * padded(d), 0
     if not rows.table.sparse:
-        sweep.params = <double*>memcpy(arena.zeros(padded(d)), &pivot[0], d * sizeof(double))
-    cdef double* sums = run(&sweep, arena, threads)
+        job.params = <double*>memcpy(arena.zeros(padded(d)), &pivot[0], d * sizeof(double))
+    cdef double* sums = run_pass(&job, arena, threads)
     if rows.table.sparse:
         return centre_sums(sums, 3, 1, d, &pivot[0], weight or 1, &out[0, 0])
     return centre_sums(sums, 1, padded(d), d, &pivot[0], weight or 1, &out[0, 0])
@@ -97,16 +97,16 @@ def sum_gram(
     Rows rows not None, const double[::1] weights, double[:, ::1] out not None, Py_ssize_t threads
 ):
     """out = (X, 1)' diag(weights) (X, 1); the rows' own weights if none are given."""
-    cdef Sweep sweep
+    cdef Pass job
     cdef Arena arena = Arena()
     cdef Py_ssize_t i, j, size = rows.table.d + 1, step = padded(rows.table.d + 1)
-    begin(&sweep, GRAM, rows, None, 1)
+    init_pass(&job, GRAM, rows, None, 1)
     require(out.shape[0] == size and out.shape[1] == size, "out has the wrong shape")
     if weights is not None:
         require(weights.shape[0] == rows.table.n, "need one weight per row")
-        sweep.table.weights = &weights[0]
-    sweep.size, sweep.table.outputs = step * step, 0
-    cdef double* sums = run(&sweep, arena, threads)
+        job.table.weights = &weights[0]
+    job.size, job.table.outputs = step * step, 0
+    cdef double* sums = run_pass(&job, arena, threads)
     for i in range(size):
         for j in range(size):
             out[i, j] = sums[min(i, j) * step + max(i, j)]
@@ -117,9 +117,9 @@ def copy_rows(
     Py_ssize_t threads,
 ):
     """Dense rows, less their origin, as C-ordered float64."""
-    cdef Sweep sweep
+    cdef Pass job
     require(not rows.table.sparse, "sparse rows are never made dense")
-    begin(&sweep, COPY, rows, order, 1)
-    sweep.table.outputs, sweep.table.weights = 0, NULL
-    use_per_row(&sweep, out, rows.table.d)
-    run(&sweep, Arena(), threads)
+    init_pass(&job, COPY, rows, order, 1)
+    job.table.outputs, job.table.weights = 0, NULL
+    use_per_row(&job, out, rows.table.d)
+    run_pass(&job, Arena(), threads)

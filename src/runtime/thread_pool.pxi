@@ -60,7 +60,7 @@ cdef bint work_on_one_block(Py_ssize_t thread) noexcept nogil:
     return True
 
 
-cdef void help_out(void* argument) noexcept nogil:
+cdef void helper_loop(void* argument) noexcept nogil:
     cdef Py_ssize_t thread = <Py_ssize_t>argument
     cdef int idle = 0
     while idle < IDLE_SPINS and thread < atomic_load(&pool.threads):
@@ -89,7 +89,7 @@ cdef void parallel_for(Task task, void* context, Py_ssize_t blocks, Py_ssize_t t
     atomic_exchange(&pool.unclaimed, blocks)
     for i in range(1, threads):
         if not atomic_exchange(&pool.occupied[i], 1):
-            if PyThread_start_new_thread(help_out, <void*>i) == <unsigned long>-1:
+            if PyThread_start_new_thread(helper_loop, <void*>i) == <unsigned long>-1:
                 atomic_exchange(&pool.occupied[i], 0)
     with nogil:
         while atomic_load(&pool.finished) < blocks:

@@ -25,36 +25,38 @@ def top_elsewhere(double[::1] metric not None, const Py_ssize_t[::1] columns not
     return top.value
 
 
-cdef struct Drift:
+cdef struct PenaltySteps:
     # Over steps with no gradient: a weight w becomes soft_threshold(last * w, threshold).
     double last, threshold
     double mean  # of `last` over the steps
 
 
-cdef Drift drift_at(double metric, const double[:] rates, double l2, double l1) noexcept nogil:
+cdef PenaltySteps compose_penalty_steps(
+    double metric, const double[:] rates, double l2, double l1
+) noexcept nogil:
     cdef double last = 1, threshold = 0, total = 0
     cdef Py_ssize_t t
     for t in range(rates.shape[0]):
         threshold += rates[t] * metric * (l1 - l2 * threshold)
         last *= 1 - rates[t] * metric * l2
         total += last
-    return Drift(last, threshold, total / rates.shape[0])
+    return PenaltySteps(last, threshold, total / rates.shape[0])
 
 
-cdef double drift(
+cdef double apply_penalty_steps(
     double[:, ::1] theta, double[:, ::1] reported, const double[::1] metric,
-    const double[:] rates, double l2, double l1, double share, bint averaged,
+    const double[:] rates, double l2, double l1, double fraction, bint averaged,
 ) except? -1:
     """Apply the penalties alone to the coefficients, one step for each rate, and move `reported`
-    a share of the way to their last or mean values. Returns the penalty at `reported`.
+    that fraction of the way to their last or mean values. Returns the penalty at `reported`.
 
     Each metric must be 0 or a power of two. None stands for ones.
     """
-    cdef Py_ssize_t c, j, level, d = theta.shape[1] - 1
+    cdef Py_ssize_t c, j, exponent, d = theta.shape[1] - 1
     require(reported.shape[0] == theta.shape[0] and reported.shape[1] == d + 1, "wrong shape")
     require(metric is None or metric.shape[0] == d + 1, "need one metric per column")
-    cdef Drift[LEVELS] drifts
-    cdef char[LEVELS] known
+    cdef PenaltySteps[EXPONENTS] composed
+    cdef char[EXPONENTS] known
     cdef bint scaled = metric is not None
     cdef double* w
     cdef double* r
@@ -65,17 +67,17 @@ cdef double drift(
             w, r = &theta[c, 0], &reported[c, 0]
             if l2 == 0 and l1 == 0:
                 for j in range(d):
-                    r[j] += share * (w[j] - r[j])
+                    r[j] += fraction * (w[j] - r[j])
                 continue
             for j in range(d):
                 here = metric[j] if scaled else 1.0
-                level = level_of(here)
-                if not known[level]:
-                    drifts[level], known[level] = drift_at(here, rates, l2, l1), True
-                goal, here = drifts[level].mean * w[j], drifts[level].last * w[j]
+                exponent = exponent_of(here)
+                if not known[exponent]:
+                    composed[exponent], known[exponent] = compose_penalty_steps(here, rates, l2, l1), True
+                goal, here = composed[exponent].mean * w[j], composed[exponent].last * w[j]
                 if l1 > 0:
-                    here = soft_threshold(here, drifts[level].threshold)
-                goal = r[j] + share * ((goal if averaged else here) - r[j])
+                    here = soft_threshold(here, composed[exponent].threshold)
+                goal = r[j] + fraction * ((goal if averaged else here) - r[j])
                 w[j], r[j] = here, goal
                 squares += goal * goal
                 sizes += fabs(goal)
@@ -104,7 +106,7 @@ def rejoin(
     double[::1] counted not None, double weight, double l2, double l1, double share,
     bint averaged,
 ):
-    """Write a narrow stream's columns into the whole one, and let the others drift.
+    """Write a narrow stream's columns into the whole one, and apply the penalties to the others.
 
     `counted` becomes `weight` for those columns. Returns the penalty on the others.
     """
@@ -115,7 +117,9 @@ def rejoin(
         zeros = numpy.zeros_like(part.theta)
         copy_columns(whole.theta, columns, zeros, True)
         copy_columns(whole.reported, columns, zeros, True)
-    penalty = drift(whole.theta, whole.reported, whole.metric, rates, l2, l1, share, averaged)
+    penalty = apply_penalty_steps(
+        whole.theta, whole.reported, whole.metric, rates, l2, l1, share, averaged
+    )
     copy_columns(whole.theta, columns, part.theta, True)
     copy_columns(whole.reported, columns, part.reported, True)
     copy_columns(whole.moments, columns, part.moments, True)

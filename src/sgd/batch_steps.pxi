@@ -6,7 +6,7 @@ from libc.string cimport memset
 cdef inline double centre_score(const Epoch* epoch, Py_ssize_t c) noexcept nogil:
     cdef const Layout* layout = &epoch.layout
     cdef const double* centre = epoch.centre + c * layout.output_step
-    cdef const double* weights = epoch.descent.weights + c * layout.output_step
+    cdef const double* weights = epoch.sgd.weights + c * layout.output_step
     cdef double total = 0
     cdef Py_ssize_t j
     if layout.column_step == 1:
@@ -29,7 +29,7 @@ cdef inline void centre_gradient(const Epoch* epoch, Py_ssize_t c) noexcept nogi
 cdef inline void sum_batch(Epoch* epoch, Py_ssize_t size) noexcept nogil:
     cdef const Layout* layout = &epoch.layout
     cdef Tile* tile = &epoch.tile
-    cdef double* weights = epoch.descent.weights
+    cdef double* weights = epoch.sgd.weights
     cdef Py_ssize_t c, count, stop = epoch.start + size
     memset(epoch.gradient, 0, layout.size * sizeof(double))
     if epoch.centre != NULL:
@@ -54,8 +54,8 @@ cdef void batch_steps(Epoch* epoch) noexcept nogil:
     for _ in range(epoch.steps):
         size = next_batch(epoch)
         sum_batch(epoch, size)
-        take_step(&epoch.descent, epoch.gradient, epoch.weight_scale / size, epoch.rates[0])
+        take_step(&epoch.sgd, epoch.gradient, epoch.weight_scale / size, epoch.rates[0])
         epoch.rates += epoch.rate_step
         if epoch.record != NULL:
-            convert(&epoch.layout, epoch.descent.weights, epoch.record, False)
+            convert_layout(&epoch.layout, epoch.sgd.weights, epoch.record, False)
             epoch.record += epoch.layout.k * (epoch.layout.d + 1)

@@ -5,7 +5,7 @@ cdef struct Epoch:
     Order order
     Layout layout
     Loss loss
-    Descent descent
+    SGDView sgd
     Tile tile
     Py_ssize_t tile_rows
     Py_ssize_t start, batch_size, steps

@@ -12,13 +12,15 @@ cdef enum:
 
 
 cdef inline double lazy_term(
-    const Lazy* lazy, double x, double v, Py_ssize_t group, int variant
+    const LazyState* lazy, double x, double v, Py_ssize_t group, int variant
 ) noexcept nogil:
-    return x * lazy.factor[group] * (soft_threshold(v, lazy.threshold[group]) if variant & SHRUNK else v)
+    return (
+        x * lazy.factor[group] * (soft_threshold(v, lazy.threshold[group]) if variant & WITH_L1 else v)
+    )
 
 
 cdef inline void score_outputs(
-    const Epoch* epoch, const Lazy* lazy, const real* values, const index* columns,
+    const Epoch* epoch, const LazyState* lazy, const real* values, const index* columns,
     Py_ssize_t length, double* z, Py_ssize_t z_step, int variant
 ) noexcept nogil:
     """A column's outputs lie together, so they are summed a vector at a time."""
@@ -28,8 +30,8 @@ cdef inline void score_outputs(
         total = splat(0)
         for t in range(length):
             group = lazy.group_of[columns[t]]
-            v = load(epoch.descent.position + columns[t] * step + first)
-            if variant & SHRUNK:
+            v = load(epoch.sgd.position + columns[t] * step + first)
+            if variant & WITH_L1:
                 for lane in range(LANES):
                     (<double*>&v)[lane] = soft_threshold((<double*>&v)[lane], lazy.threshold[group])
             total += splat(values[t] * lazy.factor[group]) * v
@@ -39,16 +41,16 @@ cdef inline void score_outputs(
 
 
 cdef inline void lazy_score(
-    const Epoch* epoch, const Lazy* lazy, const real* values, const index* columns,
+    const Epoch* epoch, const LazyState* lazy, const real* values, const index* columns,
     Py_ssize_t length, double* z, Py_ssize_t z_step, int variant
 ) noexcept nogil:
-    cdef const double* v = epoch.descent.position
+    cdef const double* v = epoch.sgd.position
     cdef const int* group_of = lazy.group_of
     cdef double sums[GROUP]
     cdef double x
     cdef Py_ssize_t j, t = 0
     cdef int i
-    if variant & SEVERAL:
+    if variant & MULTI_OUTPUT:
         score_outputs(epoch, lazy, values, columns, length, z, z_step, variant)
     elif variant & GROUPED:
         for i in range(GROUP):
@@ -68,48 +70,48 @@ cdef inline void lazy_score(
         z[0] += lazy.factor[0] * x
 
 
-cdef inline void lazy_push(
-    const Epoch* epoch, const Lazy* lazy, const real* values, const index* columns,
+cdef inline void lazy_update(
+    const Epoch* epoch, const LazyState* lazy, const real* values, const index* columns,
     Py_ssize_t length, const double* slopes, int variant
 ) noexcept nogil:
     """With several outputs, `slopes` is padded with zeros."""
-    cdef double* v = epoch.descent.position
-    cdef double* u = epoch.descent.total
+    cdef double* v = epoch.sgd.position
+    cdef double* u = epoch.sgd.total
     cdef const int* group_of = lazy.group_of
     cdef Py_ssize_t i, j, t, step = epoch.layout.column_step
-    cdef double x, slope = slopes[0], stride = lazy.stride[0], lag = lazy.lag[0]
-    cdef vec pull
+    cdef double x, slope = slopes[0], v_step = lazy.v_step[0], u_step = lazy.u_step[0]
+    cdef vec gradient
     for t in range(length):
         j = columns[t]
         if variant & GROUPED:
-            stride, lag = lazy.stride[group_of[j]], lazy.lag[group_of[j]]
-        if variant & SEVERAL:
+            v_step, u_step = lazy.v_step[group_of[j]], lazy.u_step[group_of[j]]
+        if variant & MULTI_OUTPUT:
             for i in range(step // LANES):
-                pull = splat(values[t]) * (<const vec*>slopes)[i]
-                (<vec*>(v + j * step))[i] -= splat(stride) * pull
+                gradient = splat(values[t]) * (<const vec*>slopes)[i]
+                (<vec*>(v + j * step))[i] -= splat(v_step) * gradient
                 if u != NULL:
-                    (<vec*>(u + j * step))[i] += splat(lag) * pull
+                    (<vec*>(u + j * step))[i] += splat(u_step) * gradient
             continue
         x = values[t] * slope
-        v[j] -= stride * x
+        v[j] -= v_step * x
         if variant & AVERAGED and u != NULL:
-            u[j] += lag * x
+            u[j] += u_step * x
 
 
 cdef inline void score_row(
-    Epoch* epoch, Lazy* lazy, const real* values, const index* columns, Py_ssize_t position,
+    Epoch* epoch, LazyState* lazy, const real* values, const index* columns, Py_ssize_t position,
     double* z, int variant
 ) noexcept nogil:
     cdef const long long* starts = epoch.table.starts
-    cdef Py_ssize_t c, t, row, first, step = epoch.layout.column_step if variant & SEVERAL else 1
+    cdef Py_ssize_t c, t, row, first, step = epoch.layout.column_step if variant & MULTI_OUTPUT else 1
     if lazy.is_large and position + 2 < epoch.order.count:
         row = row_at(epoch.order, position + 2)
         for t in range(starts[row], starts[row + 1]):
             first = columns[t] * step
-            prefetch_range(<char*>epoch.descent.position, first, first + step, sizeof(double))
-            if variant & SEVERAL and epoch.descent.total != NULL:
-                prefetch_range(<char*>epoch.descent.total, first, first + step, sizeof(double))
-    for c in range(epoch.layout.k if variant & SEVERAL else 1):
+            prefetch_range(<char*>epoch.sgd.position, first, first + step, sizeof(double))
+            if variant & MULTI_OUTPUT and epoch.sgd.total != NULL:
+                prefetch_range(<char*>epoch.sgd.total, first, first + step, sizeof(double))
+    for c in range(epoch.layout.k if variant & MULTI_OUTPUT else 1):
         z[c * epoch.tile.capacity] = lazy.offsets[c]
     row = row_at(epoch.order, position)
     lazy_score(
@@ -119,15 +121,15 @@ cdef inline void score_row(
 
 
 cdef inline void lazy_slopes(
-    Epoch* epoch, Lazy* lazy, const real* values, const index* columns, Py_ssize_t size,
+    Epoch* epoch, LazyState* lazy, const real* values, const index* columns, Py_ssize_t size,
     int variant
 ) noexcept nogil:
     cdef const Table* table = &epoch.table
     cdef Tile* tile = &epoch.tile
-    cdef Py_ssize_t c, i, row, done = 0, k = epoch.layout.k if variant & SEVERAL else 1
+    cdef Py_ssize_t c, i, row, done = 0, k = epoch.layout.k if variant & MULTI_OUTPUT else 1
     cdef double y, z
     for c in range(k):
-        lazy.offsets[c] = epoch.descent.position[intercept_at(&epoch.layout, c)]
+        lazy.offsets[c] = epoch.sgd.position[intercept_at(&epoch.layout, c)]
     if lazy.centred:
         lazy_score(
             epoch, lazy, lazy.centre_values, lazy.centre_columns, lazy.centred, lazy.offsets, 1,
@@ -136,7 +138,7 @@ cdef inline void lazy_slopes(
     if size == 1 and k == 1:  # a tile would cost more than a short row does
         score_row(epoch, lazy, values, columns, epoch.start, &z, variant)
         row = row_at(epoch.order, epoch.start)
-        y = (<const float*>table.y)[row] if table.single_y else (<const double*>table.y)[row]
+        y = (<const float*>table.y)[row] if table.y_is_float32 else (<const double*>table.y)[row]
         lazy.slopes[0] = weighted(
             table.weights[row] if table.weights != NULL else 1.0,
             row_terms(epoch.loss.kind, epoch.loss, z, y).slope,
@@ -148,95 +150,95 @@ cdef inline void lazy_slopes(
         for i in range(tile.count):
             score_row(epoch, lazy, values, columns, epoch.start + done + i, tile.z + i, variant)
         apply_loss(epoch.loss, tile, SLOPES)
-        exchange(tile, lazy.slopes + done * k, False)
+        copy_scores(tile, lazy.slopes + done * k, False)
         done += tile.count
 
 
 cdef inline void lazy_loop(
-    Epoch* epoch, Lazy* lazy, const real* values, const index* columns, int variant
+    Epoch* epoch, LazyState* lazy, const real* values, const index* columns, int variant
 ) noexcept nogil:
-    cdef const Descent* descent = &epoch.descent
+    cdef const SGDView* sgd = &epoch.sgd
     cdef const long long* starts = epoch.table.starts
-    cdef Py_ssize_t step, size, c, i, row, k = epoch.layout.k if variant & SEVERAL else 1
+    cdef Py_ssize_t step, size, c, i, row, k = epoch.layout.k if variant & MULTI_OUTPUT else 1
     cdef Py_ssize_t first, last, lookahead = max(epoch.tile.lookahead, epoch.batch_size)
     cdef const double* slopes
     cdef Span ahead, piece
-    cdef double rate, share
+    cdef double rate, gradient_scale
     cdef double* sums = lazy.offsets
     for step in range(epoch.steps):
         size = next_batch(epoch)
-        rate, share = epoch.rates[step * epoch.rate_step], epoch.weight_scale / size
+        rate, gradient_scale = epoch.rates[step * epoch.rate_step], epoch.weight_scale / size
         lazy_slopes(epoch, lazy, values, columns, size, variant)
-        decay_groups(epoch, lazy, rate, share, variant)
+        decay_groups(epoch, lazy, rate, gradient_scale, variant)
         for c in range(k):
             sums[c] = 0
         for i in range(size):
             row = row_at(epoch.order, epoch.start + i)
             first, last, slopes = starts[row], starts[row + 1], lazy.slopes + i * k
-            if variant & SEVERAL:
+            if variant & MULTI_OUTPUT:
                 slopes = <double*>memcpy(lazy.padded_slopes, slopes, k * sizeof(double))
             ahead = entries_ahead(&epoch.table, epoch.order, epoch.start + i, lookahead)
-            if not variant & SEVERAL and slopes[0] == 0:  # most rows, for a hinge loss
+            if not variant & MULTI_OUTPUT and slopes[0] == 0:  # most rows, for a hinge loss
                 last = first
             # A piece at a time: asking for a whole long row at once would stall on memory.
             while first + PIECE < last:
                 piece = Span(ahead.first, min(ahead.first + PIECE, ahead.last))
                 prefetch_span(&epoch.tile, piece)
-                lazy_push(epoch, lazy, values + first, columns + first, PIECE, slopes, variant)
+                lazy_update(epoch, lazy, values + first, columns + first, PIECE, slopes, variant)
                 first, ahead.first = first + PIECE, piece.last
             prefetch_span(&epoch.tile, ahead)
-            lazy_push(epoch, lazy, values + first, columns + first, last - first, slopes, variant)
+            lazy_update(epoch, lazy, values + first, columns + first, last - first, slopes, variant)
             for c in range(k):
                 sums[c] += slopes[c]
         if lazy.centred:
-            lazy_push(
+            lazy_update(
                 epoch, lazy, lazy.centre_values, lazy.centre_columns, lazy.centred, sums, variant
             )
         for c in range(k):
             i = intercept_at(&epoch.layout, c)
-            descent.position[i] -= rate * share * descent.metric[i] * sums[c]
-            if descent.total != NULL:
-                descent.total[i] += descent.position[i]
+            sgd.position[i] -= rate * gradient_scale * sgd.metric[i] * sums[c]
+            if sgd.total != NULL:
+                sgd.total[i] += sgd.position[i]
         epoch.start += size
 
 
 cdef void lazy_variant(
-    Epoch* epoch, Lazy* lazy, const real* values, const index* columns
+    Epoch* epoch, LazyState* lazy, const real* values, const index* columns
 ) noexcept nogil:
-    if epoch.layout.k > 1 and epoch.descent.l1 > 0:
-        lazy_loop(epoch, lazy, values, columns, SEVERAL | SHRUNK | GROUPED | AVERAGED)
+    if epoch.layout.k > 1 and epoch.sgd.l1 > 0:
+        lazy_loop(epoch, lazy, values, columns, MULTI_OUTPUT | WITH_L1 | GROUPED | AVERAGED)
     elif epoch.layout.k > 1:
-        lazy_loop(epoch, lazy, values, columns, SEVERAL | GROUPED | AVERAGED)
-    elif epoch.descent.l1 > 0:
-        lazy_loop(epoch, lazy, values, columns, SHRUNK | GROUPED)
+        lazy_loop(epoch, lazy, values, columns, MULTI_OUTPUT | GROUPED | AVERAGED)
+    elif epoch.sgd.l1 > 0:
+        lazy_loop(epoch, lazy, values, columns, WITH_L1 | GROUPED)
     elif lazy.groups > 1:
         lazy_loop(epoch, lazy, values, columns, GROUPED | AVERAGED)
-    elif epoch.descent.total != NULL:
+    elif epoch.sgd.total != NULL:
         lazy_loop(epoch, lazy, values, columns, AVERAGED)
     else:
         lazy_loop(epoch, lazy, values, columns, 0)
 
 
-cdef inline void lazy_typed(Epoch* epoch, Lazy* lazy, const real* values) noexcept nogil:
+cdef inline void lazy_typed(Epoch* epoch, LazyState* lazy, const real* values) noexcept nogil:
     if epoch.table.long_indices:
         lazy_variant(epoch, lazy, values, <const long long*>epoch.table.columns)
     else:
         lazy_variant(epoch, lazy, values, <const int*>epoch.table.columns)
 
 
-cdef void lazy_steps(Epoch* epoch, Lazy* lazy) noexcept nogil:
-    cdef const Descent* descent = &epoch.descent
+cdef void lazy_steps(Epoch* epoch, LazyState* lazy) noexcept nogil:
+    cdef const SGDView* sgd = &epoch.sgd
     cdef Py_ssize_t c, j, i
     epoch.tile.fetch = fetch_for(&epoch.table, epoch.order)
-    if epoch.table.single:
+    if epoch.table.is_float32:
         lazy_typed(epoch, lazy, <const float*>epoch.table.values)
     else:
         lazy_typed(epoch, lazy, <const double*>epoch.table.values)
-    settle(epoch, lazy)
-    if descent.l1 > 0:
+    flush_groups(epoch, lazy)
+    if sgd.l1 > 0:
         for j in range(epoch.layout.d):
             for c in range(epoch.layout.k):
                 i = j * epoch.layout.column_step + c
-                descent.threshold[i] = lazy.threshold[lazy.group_of[j]]
-        for i in range(descent.size):
-            descent.weights[i] = soft_threshold(descent.position[i], descent.threshold[i])
+                sgd.threshold[i] = lazy.threshold[lazy.group_of[j]]
+        for i in range(sgd.size):
+            sgd.weights[i] = soft_threshold(sgd.position[i], sgd.threshold[i])

@@ -5,14 +5,14 @@
 # dependent instructions.
 
 cdef enum:
-    HELD = 2  # vectors of weights that narrow rows keep in registers
+    MOST_HELD = 2  # vectors of weights that narrow rows keep in registers
 
 cdef struct RowStep:
     vec* weights
     vec* total
     const vec* metric
     const vec* centre
-    vec decay, push
+    vec decay, scaled_slope
     # Of the following row: with the decayed weights, and with this step. One pair of sums would
     # make each vector of a wide row wait for the one before.
     vec score[2]
@@ -30,7 +30,7 @@ cdef inline void step_vector(
     # With a metric, the order that shortens the wait for the weights; without, the fewest products.
     step.score[pair] += (x * kept) * step.weights[v] if scaled else x * (kept * step.weights[v])
     step.overlap[pair] += x * along
-    kept = kept * step.weights[v] - step.push * along
+    kept = kept * step.weights[v] - step.scaled_slope * along
     step.weights[v] = kept
     if averaged:
         step.total[v] += kept
@@ -61,53 +61,53 @@ cdef inline void step_row(
 cdef inline void step_through_tile(
     Epoch* epoch, const real** lines, int kind, bint scaled, bint averaged, int held
 ) noexcept nogil:
-    """`held` is the number of vectors in a row, or 0 where there are more than HELD."""
+    """`held` is the number of vectors in a row, or 0 where there are more than MOST_HELD."""
     cdef const Tile* tile = &epoch.tile
-    cdef const Descent* descent = &epoch.descent
+    cdef const SGDView* sgd = &epoch.sgd
     cdef Loss loss = epoch.loss
     cdef Fetch how = tile.fetch
     cdef RowStep step
-    cdef vec weights[HELD]
+    cdef vec weights[MOST_HELD]
     cdef Py_ssize_t i, v, count = tile.count, place = epoch.layout.intercepts
     cdef Py_ssize_t last = (held or place // LANES) - 1, rate_step = epoch.rate_step
-    step.weights, step.total = &weights[0] if held else <vec*>descent.weights, <vec*>descent.total
-    step.metric, step.centre = <const vec*>descent.metric, <const vec*>epoch.centre
-    cdef double intercept = descent.weights[place], free = descent.metric[place], intercepts = 0
-    cdef double l2 = descent.l2, weight_scale = epoch.weight_scale, rate, z, push
+    step.weights, step.total = &weights[0] if held else <vec*>sgd.weights, <vec*>sgd.total
+    step.metric, step.centre = <const vec*>sgd.metric, <const vec*>epoch.centre
+    cdef double intercept = sgd.weights[place], free = sgd.metric[place], intercepts = 0
+    cdef double l2 = sgd.l2, weight_scale = epoch.weight_scale, rate, z, scaled_slope
     cdef const double* rates = epoch.rates
     cdef const real* following
     cdef vec score = splat(0)
     for v in range(held):
-        weights[v] = (<vec*>descent.weights)[v]
+        weights[v] = (<vec*>sgd.weights)[v]
     for v in range(last + 1):
         score += (load(lines[0] + v * LANES) - step.centre[v]) * step.weights[v]
     z = total_of(score) + intercept
     for i in range(count):
         rate, following = rates[i * rate_step], lines[min(i + 1, count - 1)]
-        push = weighted(
+        scaled_slope = weighted(
             rate * weight_scale * tile.weight[i], row_terms(kind, loss, z, tile.y[i]).slope
         )
-        step.decay, step.push = splat(rate * l2), splat(push)
+        step.decay, step.scaled_slope = splat(rate * l2), splat(scaled_slope)
         if how == NO_FETCH:
             step_row(&step, lines[i], following, following, NO_FETCH, last, scaled, averaged)
         else:
             step_row(
                 &step, lines[i], following, <const real*>tile.ahead[i], how, last, scaled, averaged
             )
-        z = (total_of(step.score[0] + step.score[1]) + intercept) - push * (
+        z = (total_of(step.score[0] + step.score[1]) + intercept) - scaled_slope * (
             total_of(step.overlap[0] + step.overlap[1]) + free
         )
-        intercept -= push * free
+        intercept -= scaled_slope * free
         intercepts += intercept
     for v in range(held):
-        (<vec*>descent.weights)[v] = weights[v]
-    descent.weights[place] = intercept
+        (<vec*>sgd.weights)[v] = weights[v]
+    sgd.weights[place] = intercept
     if averaged:
-        descent.total[place] += intercepts
+        sgd.total[place] += intercepts
 
 
 cdef inline void steps_of_width(Epoch* epoch, const real** lines, int held) noexcept nogil:
-    cdef bint averaged = epoch.descent.total != NULL
+    cdef bint averaged = epoch.sgd.total != NULL
     if epoch.loss.kind != SQUARED:
         step_through_tile(epoch, lines, epoch.loss.kind, True, averaged, held)
     elif averaged:
@@ -119,9 +119,9 @@ cdef inline void steps_of_width(Epoch* epoch, const real** lines, int held) noex
 cdef void typed_row_steps(Epoch* epoch, const real** lines) noexcept nogil:
     if epoch.layout.d <= LANES:
         steps_of_width(epoch, lines, 1)
-    elif epoch.layout.d <= HELD * LANES:
-        steps_of_width(epoch, lines, HELD)
-    elif epoch.scaled or epoch.loss.kind != SQUARED or epoch.descent.total != NULL:
+    elif epoch.layout.d <= MOST_HELD * LANES:
+        steps_of_width(epoch, lines, MOST_HELD)
+    elif epoch.scaled or epoch.loss.kind != SQUARED or epoch.sgd.total != NULL:
         steps_of_width(epoch, lines, 0)
     else:
         step_through_tile(epoch, lines, SQUARED, False, False, 0)
@@ -132,7 +132,7 @@ cdef int prepare_row_steps(Epoch* epoch, Arena arena) except -1:
     if epoch.centre == NULL:
         epoch.centre = arena.zeros(epoch.layout.size)
     for j in range(epoch.layout.d):
-        epoch.scaled |= (epoch.descent.metric[j] != 1) | (epoch.centre[j] != 0)
+        epoch.scaled |= (epoch.sgd.metric[j] != 1) | (epoch.centre[j] != 0)
     return 0
 
 
@@ -142,7 +142,7 @@ cdef void row_steps(Epoch* epoch) noexcept nogil:
         next_batch(epoch)
         count = min(epoch.tile_rows, left, epoch.order.count - epoch.start)
         load_tile(&epoch.tile, epoch.order, epoch.start, count)
-        if epoch.tile.single:
+        if epoch.tile.is_float32:
             typed_row_steps(epoch, <const float**>epoch.tile.lines)
         else:
             typed_row_steps(epoch, <const double**>epoch.tile.lines)

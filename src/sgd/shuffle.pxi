@@ -10,7 +10,7 @@ cdef enum:
     CANDIDATES = 256  # at a time, and the fewest in all: small networks mix poorly
 
 
-cdef inline uint32_t scramble(uint32_t half, uint32_t key) noexcept nogil:
+cdef inline uint32_t round_function(uint32_t half, uint32_t key) noexcept nogil:
     half = (half + key) * <uint32_t>0x9E3779B1U
     return (half ^ (half >> 15)) * <uint32_t>0x85EBCA6BU
 
@@ -38,10 +38,10 @@ def permute(
             for r in range(ROUNDS // 2):
                 for i in range(CANDIDATES):
                     raised = high[i] + <uint32_t>(
-                        <uint64_t>scramble(low[i], keys[2 * r]) * height >> 32
+                        <uint64_t>round_function(low[i], keys[2 * r]) * height >> 32
                     )
                     high[i] = min(raised, raised - height)  # modulo the height
-                    low[i] ^= scramble(high[i], keys[2 * r + 1]) >> (32 - bits)
+                    low[i] ^= round_function(high[i], keys[2 * r + 1]) >> (32 - bits)
             for i in range(CANDIDATES):
                 rows[i] = (<uint64_t>high[i] << bits) | low[i]
             count = min(<uint64_t>CANDIDATES, cells - cursor)

@@ -127,22 +127,22 @@ cdef class SGDState:
 
     def step_along(self, const double[:, ::1] gradient not None, double rate):
         """One step along a gradient of the mean loss. It is not added to the average."""
-        cdef Descent descent
-        cdef Slots slots = Slots()
+        cdef SGDView sgd
+        cdef SGDBuffers buffers = SGDBuffers()
         cdef Py_ssize_t c, width = self.d + 1
         self.require_shape(gradient)
-        slots.arena = Arena()
-        slots.plain = True
-        slots.layout.size = self.k * width
-        slots.open(&descent, self, False)
-        descent.total = NULL
-        cdef double* centred = slots.arena.doubles(descent.size)
-        memcpy(centred, &gradient[0, 0], descent.size * sizeof(double))
+        buffers.arena = Arena()
+        buffers.plain = True
+        buffers.layout.size = self.k * width
+        buffers.map_state(&sgd, self, False)
+        sgd.total = NULL
+        cdef double* centred = buffers.arena.doubles(sgd.size)
+        memcpy(centred, &gradient[0, 0], sgd.size * sizeof(double))
         if self.centre is not None:
             for c in range(self.k):
                 add_scaled(centred + c * width, -gradient[c, self.d], &self.centre[c, 0], self.d)
         with nogil:
-            take_step(&descent, centred, 1, rate)
+            take_step(&sgd, centred, 1, rate)
         self.steps += 1
 
     def secant_rate(
@@ -171,48 +171,48 @@ cdef class SGDState:
         return along / across if along > 0 and across > 0 else 0.0
 
 
-cdef class Slots:
-    """A state's k x (d + 1) arrays, lent to one kernel call in the layout that it needs."""
+cdef class SGDBuffers:
+    """A state's k x (d + 1) arrays, in the layout that one kernel call needs."""
 
     cdef Arena arena
     cdef Layout layout
     cdef bint plain  # the layout is Python's own, so nothing is copied
-    cdef list lent
+    cdef list mapped
 
-    cdef double* lend(self, double[:, ::1] array, bint changes) except NULL:
+    cdef double* map_array(self, double[:, ::1] array, bint changes) except NULL:
         cdef double* inner
         if self.plain:
             require(array.shape[0] * array.shape[1] == self.layout.size, "wrong shape")
             inner = &array[0, 0]
         else:
-            inner = laid_out(self.arena, &self.layout, array)
-        self.lent.append((array, <size_t>inner, changes and inner != &array[0, 0]))
+            inner = to_layout(self.arena, &self.layout, array)
+        self.mapped.append((array, <size_t>inner, changes and inner != &array[0, 0]))
         return inner
 
-    cdef int open(self, Descent* descent, SGDState state, bint lazily) except -1:
-        self.lent = []
-        memset(descent, 0, sizeof(Descent))
-        descent.rule, descent.size = state.rule, self.layout.size
-        descent.l2, descent.l1, descent.steps_taken = state.l2, state.l1, state.steps
-        descent.position = descent.weights = self.lend(state.weights, True)
-        descent.metric = self.lend(state.metric, False)
+    cdef int map_state(self, SGDView* sgd, SGDState state, bint lazily) except -1:
+        self.mapped = []
+        memset(sgd, 0, sizeof(SGDView))
+        sgd.rule, sgd.size = state.rule, self.layout.size
+        sgd.l2, sgd.l1, sgd.steps_taken = state.l2, state.l1, state.steps
+        sgd.position = sgd.weights = self.map_array(state.weights, True)
+        sgd.metric = self.map_array(state.metric, False)
         if not lazily:
-            descent.penalised = self.lend(state.penalised, False)
-        if descent.l1 > 0:
-            descent.position = self.lend(state.position, True)
-            descent.threshold = self.lend(state.threshold, True)
+            sgd.penalised = self.map_array(state.penalised, False)
+        if sgd.l1 > 0:
+            sgd.position = self.map_array(state.position, True)
+            sgd.threshold = self.map_array(state.threshold, True)
         if state.total is not None:
-            descent.total = self.lend(state.total, True)
-        if descent.rule.kind != PLAIN:
-            descent.move = self.arena.doubles(2 * descent.size)
-        if keeps_first(descent.rule.kind):
-            descent.first = self.lend(state.moments[0], True)
-        if keeps_second(descent.rule.kind):
-            descent.second = self.lend(state.moments[len(state.moments) - 1], True)
+            sgd.total = self.map_array(state.total, True)
+        if sgd.rule.kind != PLAIN:
+            sgd.scratch = self.arena.doubles(2 * sgd.size)
+        if keeps_first(sgd.rule.kind):
+            sgd.first = self.map_array(state.moments[0], True)
+        if keeps_second(sgd.rule.kind):
+            sgd.second = self.map_array(state.moments[len(state.moments) - 1], True)
         return 0
 
-    cdef int close(self) except -1:
-        for array, inner, copied in self.lent:
+    cdef int write_back(self) except -1:
+        for array, inner, copied in self.mapped:
             if copied:
-                export(&self.layout, <double*><size_t>inner, array)
+                from_layout(&self.layout, <double*><size_t>inner, array)
         return 0

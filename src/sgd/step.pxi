@@ -8,7 +8,7 @@
 from libc.math cimport sqrt
 from libc.string cimport memset
 
-cdef struct Descent:
+cdef struct SGDView:
     Rule rule
     double l2, l1, steps_taken
     Py_ssize_t size
@@ -20,60 +20,68 @@ cdef struct Descent:
     double* second
     const double* metric
     const double* penalised  # the metric, but 0 for intercepts
-    double* move  # scratch for update rules
+    double* scratch  # for update rules
 
 
 cdef inline void plain_step(
-    const Descent* descent, const double* gradient, double share, double rate
+    const SGDView* sgd, const double* gradient, double gradient_scale, double rate
 ) noexcept nogil:
-    cdef double* position = descent.position
-    cdef double* threshold = descent.threshold
-    cdef const double* metric = descent.metric
-    cdef const double* penalised = descent.penalised
-    cdef double decay = rate * descent.l2, pull = rate * descent.l1
+    cdef double* position = sgd.position
+    cdef double* threshold = sgd.threshold
+    cdef const double* metric = sgd.metric
+    cdef const double* penalised = sgd.penalised
+    cdef double decay = rate * sgd.l2, l1_step = rate * sgd.l1
     cdef Py_ssize_t i
-    for i in range(descent.size):
-        position[i] -= decay * penalised[i] * position[i] + rate * share * metric[i] * gradient[i]
-    if descent.l1 > 0:
-        for i in range(descent.size):
-            threshold[i] += penalised[i] * (pull - decay * threshold[i])
+    for i in range(sgd.size):
+        position[i] -= (
+            decay * penalised[i] * position[i] + rate * gradient_scale * metric[i] * gradient[i]
+        )
+    if sgd.l1 > 0:
+        for i in range(sgd.size):
+            threshold[i] += penalised[i] * (l1_step - decay * threshold[i])
 
 
-cdef void rule_step(Descent* descent, double* gradient, double share, double rate) noexcept nogil:
-    cdef const double* metric = descent.metric
-    cdef const double* penalised = descent.penalised
-    cdef const double* weights = descent.weights
-    cdef double* position = descent.position
-    cdef double* move = descent.move
-    cdef double l2 = descent.l2, decay = rate * descent.rule.weight_decay
+cdef void rule_step(
+    SGDView* sgd, double* gradient, double gradient_scale, double rate
+) noexcept nogil:
+    cdef const double* metric = sgd.metric
+    cdef const double* penalised = sgd.penalised
+    cdef const double* weights = sgd.weights
+    cdef double* position = sgd.position
+    cdef double* root_metric = sgd.scratch
+    cdef double l2 = sgd.l2, decay = rate * sgd.rule.weight_decay
     cdef Py_ssize_t i
-    for i in range(descent.size):
-        move[i] = sqrt(metric[i])
-    for i in range(descent.size):
-        gradient[i] = move[i] * (share * gradient[i] + (l2 * weights[i] if penalised[i] else 0.0))
-    cdef double* change = move + descent.size
-    memset(change, 0, descent.size * sizeof(double))
-    reach_step(&descent.rule, descent.steps_taken)
-    follow_rule(descent.rule, rate, change, gradient, descent.first, descent.second, descent.size)
-    for i in range(descent.size):
-        position[i] += move[i] * change[i] - (decay * weights[i] if penalised[i] else 0.0)
-    if descent.l1 > 0:
-        for i in range(descent.size):
-            descent.threshold[i] += (
-                rate * descent.l1 * penalised[i] * gain(descent.rule, descent.second, i)
+    for i in range(sgd.size):
+        root_metric[i] = sqrt(metric[i])
+    for i in range(sgd.size):
+        gradient[i] = (
+            root_metric[i] * (gradient_scale * gradient[i] + (l2 * weights[i] if penalised[i] else 0.0))
+        )
+    cdef double* change = sgd.scratch + sgd.size
+    memset(change, 0, sgd.size * sizeof(double))
+    set_bias_correction(&sgd.rule, sgd.steps_taken)
+    apply_rule(sgd.rule, rate, change, gradient, sgd.first, sgd.second, sgd.size)
+    for i in range(sgd.size):
+        position[i] += root_metric[i] * change[i] - (decay * weights[i] if penalised[i] else 0.0)
+    if sgd.l1 > 0:
+        for i in range(sgd.size):
+            sgd.threshold[i] += (
+                rate * sgd.l1 * penalised[i] * gain(sgd.rule, sgd.second, i)
             )
 
 
-cdef void take_step(Descent* descent, double* gradient, double share, double rate) noexcept nogil:
-    """Move every parameter at once along share * gradient, which is overwritten."""
+cdef void take_step(
+    SGDView* sgd, double* gradient, double gradient_scale, double rate
+) noexcept nogil:
+    """Move every parameter at once along gradient_scale * gradient, which is overwritten."""
     cdef Py_ssize_t i
-    descent.steps_taken += 1
-    if descent.rule.kind == PLAIN:
-        plain_step(descent, gradient, share, rate)
+    sgd.steps_taken += 1
+    if sgd.rule.kind == PLAIN:
+        plain_step(sgd, gradient, gradient_scale, rate)
     else:
-        rule_step(descent, gradient, share, rate)
-    if descent.l1 > 0:
-        for i in range(descent.size):
-            descent.weights[i] = soft_threshold(descent.position[i], descent.threshold[i])
-    if descent.total != NULL:
-        add_scaled(descent.total, 1, descent.weights, descent.size)
+        rule_step(sgd, gradient, gradient_scale, rate)
+    if sgd.l1 > 0:
+        for i in range(sgd.size):
+            sgd.weights[i] = soft_threshold(sgd.position[i], sgd.threshold[i])
+    if sgd.total != NULL:
+        add_scaled(sgd.total, 1, sgd.weights, sgd.size)

@@ -9,10 +9,10 @@ cdef enum Loop:
     LAZY
     BY_BATCH
 
-cdef struct Walk:
+cdef struct StepJob:
     Loop loop
     Epoch epoch
-    Lazy lazy
+    LazyState lazy
 
 
 cdef class LossRequest:
@@ -39,11 +39,11 @@ cdef bint lazy_steps_pay(const Table* table, Py_ssize_t batch_size) noexcept nog
     return table.sparse and 4.0 * batch_size * table.stored < <double>table.n * max(table.d, 64)
 
 
-cdef int choose_loop(Walk* job, Arena arena, bint lazily) except -1:
+cdef int choose_loop(StepJob* job, Arena arena, bint lazily) except -1:
     cdef Epoch* epoch = &job.epoch
     cdef const Table* table = &epoch.table
     cdef Py_ssize_t k = epoch.layout.k
-    cdef bint simple = epoch.descent.rule.kind == PLAIN and epoch.record == NULL
+    cdef bint simple = epoch.sgd.rule.kind == PLAIN and epoch.record == NULL
     cdef bint by_column = (
         is_column_major(table) and epoch.order.rows == NULL and epoch.batch_size == table.n > 1
     )
@@ -53,7 +53,7 @@ cdef int choose_loop(Walk* job, Arena arena, bint lazily) except -1:
         prepare_lazy(&job.lazy, arena, epoch)
     elif (
         simple and not table.sparse and epoch.batch_size == 1 and k == 1
-        and epoch.loss.kind != SOFTMAX and epoch.descent.l1 == 0
+        and epoch.loss.kind != SOFTMAX and epoch.sgd.l1 == 0
     ):
         job.loop, epoch.tile_rows = BY_ROW, clamp((1 << 16) // table.d, 1, 64)
         prepare_row_steps(epoch, arena)
@@ -66,7 +66,7 @@ cdef int choose_loop(Walk* job, Arena arena, bint lazily) except -1:
 
 
 cdef void run_loop(void* context) noexcept nogil:
-    cdef Walk* job = <Walk*>context
+    cdef StepJob* job = <StepJob*>context
     if job.loop == BY_ROW:
         row_steps(&job.epoch)
     elif job.loop == LAZY:
@@ -75,17 +75,17 @@ cdef void run_loop(void* context) noexcept nogil:
         batch_steps(&job.epoch)
 
 
-cdef double steps_and_loss(Walk* job, Arena arena, LossRequest request) except? -1:
+cdef double steps_and_loss(StepJob* job, Arena arena, LossRequest request) except? -1:
     """Steps are serial, which leaves the other cores free to sum the loss at other parameters."""
-    cdef Sweep sweep
-    begin(&sweep, VALUE, request.rows, None, job.epoch.layout.k)
-    sweep.start = request.start
-    sweep.stop = request.stop
-    sweep.loss = job.epoch.loss
-    sweep.params = laid_out(arena, &sweep.layout, request.theta)
-    sweep.side_task = run_loop
-    sweep.side_context = job
-    return run(&sweep, arena, request.threads)[0]
+    cdef Pass loss_pass
+    init_pass(&loss_pass, VALUE, request.rows, None, job.epoch.layout.k)
+    loss_pass.start = request.start
+    loss_pass.stop = request.stop
+    loss_pass.loss = job.epoch.loss
+    loss_pass.params = to_layout(arena, &loss_pass.layout, request.theta)
+    loss_pass.side_task = run_loop
+    loss_pass.side_context = job
+    return run_pass(&loss_pass, arena, request.threads)[0]
 
 
 def take_steps(
@@ -97,9 +97,9 @@ def take_steps(
 
     Returns the summed loss that `request` asks for, or 0.
     """
-    cdef Walk job
+    cdef StepJob job
     cdef Epoch* epoch = &job.epoch
-    cdef Slots slots = Slots()
+    cdef SGDBuffers buffers = SGDBuffers()
     cdef Arena arena = Arena()
     cdef bint lazily = state.can_skip_zeros() and lazy_steps_pay(&rows.table, batch_size)
     memset(&job, 0, sizeof(job))
@@ -115,10 +115,10 @@ def take_steps(
     epoch.rate_step = rates.strides[0] // <Py_ssize_t>sizeof(double)
     epoch.weight_scale = weight_scale
     epoch.layout = layout_for(&rows.table, state.k)
-    slots.arena = arena
-    slots.layout = epoch.layout
-    slots.open(&epoch.descent, state, lazily)
-    epoch.centre = laid_out(arena, &epoch.layout, state.centre)
+    buffers.arena = arena
+    buffers.layout = epoch.layout
+    buffers.map_state(&epoch.sgd, state, lazily)
+    epoch.centre = to_layout(arena, &epoch.layout, state.centre)
     record = None
     if state.recorded is not None:
         record = numpy.empty((epoch.steps, state.k, state.d + 1))
@@ -131,7 +131,7 @@ def take_steps(
             run_loop(&job)
     else:
         total = steps_and_loss(&job, arena, request)
-    slots.close()
+    buffers.write_back()
     state.steps += rates.shape[0]
     state.averaged_steps += rates.shape[0]
     if record is not None:

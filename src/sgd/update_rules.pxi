@@ -29,7 +29,7 @@ cdef class UpdateRule:
         )
 
 
-cdef inline void reach_step(Rule* rule, double step) noexcept nogil:
+cdef inline void set_bias_correction(Rule* rule, double step) noexcept nogil:
     """`step` counts from 1."""
     if rule.kind == ADAM:
         rule.first_correction = 1 / (1 - pow(rule.first_decay, step))
@@ -59,7 +59,7 @@ cdef inline double gain(Rule rule, const double* second, Py_ssize_t i) noexcept 
     return 1 / (1 - rule.first_decay)
 
 
-cdef inline void follow(
+cdef inline void apply_rule_of_kind(
     int kind, Rule rule, real rate, real* params, const real* gradient, real* first, real* second,
     Py_ssize_t count
 ) noexcept nogil:
@@ -85,28 +85,28 @@ cdef inline void follow(
         params[i] = keep * params[i] - rate * move
 
 
-cdef void follow_rule(
+cdef void apply_rule(
     Rule rule, real rate, real* params, const real* gradient, real* first, real* second,
     Py_ssize_t count
 ) noexcept nogil:
     if rule.kind == MOMENTUM:
-        follow(MOMENTUM, rule, rate, params, gradient, first, second, count)
+        apply_rule_of_kind(MOMENTUM, rule, rate, params, gradient, first, second, count)
     elif rule.kind == NESTEROV:
-        follow(NESTEROV, rule, rate, params, gradient, first, second, count)
+        apply_rule_of_kind(NESTEROV, rule, rate, params, gradient, first, second, count)
     elif rule.kind == ADAGRAD:
-        follow(ADAGRAD, rule, rate, params, gradient, first, second, count)
+        apply_rule_of_kind(ADAGRAD, rule, rate, params, gradient, first, second, count)
     elif rule.kind == RMSPROP:
-        follow(RMSPROP, rule, rate, params, gradient, first, second, count)
+        apply_rule_of_kind(RMSPROP, rule, rate, params, gradient, first, second, count)
     elif rule.kind == ADAM:
-        follow(ADAM, rule, rate, params, gradient, first, second, count)
+        apply_rule_of_kind(ADAM, rule, rate, params, gradient, first, second, count)
     else:
-        follow(PLAIN, rule, rate, params, gradient, first, second, count)
+        apply_rule_of_kind(PLAIN, rule, rate, params, gradient, first, second, count)
 
 
 cdef struct Update:
     Rule rule
     double rate
-    bint single
+    bint is_float32
     Py_ssize_t count, block
     void* params
     const void* gradient
@@ -115,7 +115,7 @@ cdef struct Update:
 
 
 cdef inline void update_range(const Update* job, real* params, Py_ssize_t start) noexcept nogil:
-    follow_rule(
+    apply_rule(
         job.rule, <real>job.rate, params + start, <const real*>job.gradient + start,
         <real*>job.first + start, <real*>job.second + start, min(job.count - start, job.block),
     )
@@ -123,7 +123,7 @@ cdef inline void update_range(const Update* job, real* params, Py_ssize_t start)
 
 cdef void update_block(void* context, Py_ssize_t block, Py_ssize_t _thread) noexcept nogil:
     cdef const Update* job = <Update*>context
-    if job.single:
+    if job.is_float32:
         update_range(job, <float*>job.params, block * job.block)
     else:
         update_range(job, <double*>job.params, block * job.block)
@@ -155,9 +155,9 @@ def update(
 ):
     """One in-place step on flat float32 or float64 arrays."""
     cdef Update job
-    job.rule, job.rate, job.single = rule.rule, rate, params.itemsize == sizeof(float)
-    reach_step(&job.rule, step)
-    if job.single:
+    job.rule, job.rate, job.is_float32 = rule.rule, rate, params.itemsize == sizeof(float)
+    set_bias_correction(&job.rule, step)
+    if job.is_float32:
         update_arrays[float](&job, params, gradient, moments, threads)
     else:
         update_arrays[double](&job, params, gradient, moments, threads)

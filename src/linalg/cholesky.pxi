@@ -7,7 +7,9 @@ cdef enum:
 
 
 cdef bint factor_panel(double* matrix, Py_ssize_t d, Py_ssize_t top) noexcept nogil:
-    cdef Py_ssize_t i, j, c, width, left = 0, height = min(d - top, PANEL)
+    cdef Py_ssize_t i, j, c, width
+    cdef Py_ssize_t left = 0
+    cdef Py_ssize_t height = min(d - top, PANEL)
     cdef const double* lines[PANEL]
     cdef double known[PANEL * PANEL]
     cdef double* row
@@ -18,7 +20,7 @@ cdef bint factor_panel(double* matrix, Py_ssize_t d, Py_ssize_t top) noexcept no
             lines[j] = matrix + (left + j) * d
         fill(known, PANEL * PANEL, 0)
         dot_lines(
-            lines, Lookahead(NULL, NO_FETCH, 0, 0), width, left, matrix + top * d, d, height,
+            lines, no_lookahead(), width, left, matrix + top * d, d, height,
             known, PANEL,
         )
         for j in range(width):
@@ -70,7 +72,8 @@ def factor_in_place(double[:, ::1] matrix not None):
 
 def solve_factored(const double[:, ::1] lower not None, double[:, ::1] vectors not None):
     """Replace each row v by (L L')^-1 v."""
-    cdef Py_ssize_t c, d = lower.shape[0]
+    cdef Py_ssize_t c
+    cdef Py_ssize_t d = lower.shape[0]
     require(lower.shape[1] == d and vectors.shape[1] == d, "wrong shape")
     with nogil:
         for c in range(vectors.shape[0]):

@@ -6,7 +6,9 @@ def solve_centred(
     const double[:, ::1] gradient not None, double[:, ::1] out not None,
 ):
     """A diagonal solve on centred columns. One row of `inverse` or `mean` serves all outputs."""
-    cdef Py_ssize_t c, j, k = gradient.shape[0], d = mean.shape[1]
+    cdef Py_ssize_t c, j
+    cdef Py_ssize_t k = gradient.shape[0]
+    cdef Py_ssize_t d = mean.shape[1]
     require(
         inverse.shape[1] == gradient.shape[1] == out.shape[1] == d + 1 and out.shape[0] == k
         and inverse.shape[0] > 0 and mean.shape[0] > 0,
@@ -19,8 +21,11 @@ def solve_centred(
     cdef double intercept_gradient
     with nogil:
         for c in range(k):
-            scale, centre = &inverse[c % inverse.shape[0], 0], &mean[c % mean.shape[0], 0]
-            g, solved, intercept_gradient = &gradient[c, 0], &out[c, 0], gradient[c, d]
+            scale = &inverse[c % inverse.shape[0], 0]
+            centre = &mean[c % mean.shape[0], 0]
+            g = &gradient[c, 0]
+            solved = &out[c, 0]
+            intercept_gradient = gradient[c, d]
             for j in range(d):
                 solved[j] = scale[j] * (g[j] - centre[j] * intercept_gradient)
             solved[d] = scale[d] * intercept_gradient - dot(solved, centre, d)

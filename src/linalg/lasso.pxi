@@ -27,7 +27,9 @@ cdef struct Lasso:
 
 
 cdef void coordinate_descent(Lasso* lasso) noexcept nogil:
-    cdef Py_ssize_t j, d = lasso.size, sweeps = SWEEPS + lasso.size // 10
+    cdef Py_ssize_t j
+    cdef Py_ssize_t d = lasso.size
+    cdef Py_ssize_t sweeps = SWEEPS + lasso.size // 10
     cdef double* x = lasso.x
     cdef double moved, curvature
     cdef int stable = 0
@@ -82,7 +84,8 @@ cdef void clip_step(Lasso* lasso, Py_ssize_t count, double length) noexcept nogi
 cdef double change_in_cost(const Lasso* lasso, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t a, b
     cdef const double* row
-    cdef double curved, change = 0
+    cdef double curved
+    cdef double change = 0
     for a in range(count):
         row = lasso.matrix + lasso.support[a] * lasso.size
         curved = 0.5 * row[lasso.support[a]] * lasso.clipped[a]
@@ -94,7 +97,8 @@ cdef double change_in_cost(const Lasso* lasso, Py_ssize_t count) noexcept nogil:
 
 cdef bint newton_step(Lasso* lasso) noexcept nogil:
     """False if it stopped short, having set at least one coefficient to zero."""
-    cdef Py_ssize_t a, j, count = 0
+    cdef Py_ssize_t a, j
+    cdef Py_ssize_t count = 0
     for j in range(lasso.size):
         if lasso.x[j] != 0 or lasso.l1[j] == 0:
             lasso.support[count] = j
@@ -161,7 +165,9 @@ def minimise_l1_model(
     Only the entries listed in `free` move. The last entry of theta is an intercept: if it is
     free it is eliminated first, which is to centre the columns.
     """
-    cdef Py_ssize_t a, b, j, last = theta.shape[0] - 1, size = free.shape[0]
+    cdef Py_ssize_t a, b, j
+    cdef Py_ssize_t last = theta.shape[0] - 1
+    cdef Py_ssize_t size = free.shape[0]
     require(hessian.shape[0] == hessian.shape[1] == gradient.shape[0] == last + 1, "wrong shape")
     require(l1.shape[0] == least_curvature.shape[0] == last + 1, "wrong shape")
     for a in range(size):

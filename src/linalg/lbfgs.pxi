@@ -19,7 +19,9 @@ cdef class LBFGSHistory:
     def __cinit__(self, Py_ssize_t size, Py_ssize_t threads):
         # More pairs save passes, but cost as much as passes do when there are many parameters.
         self.length = MOST_PAIRS if size < 5000 else 10 if size < 100000 else 5
-        self.arena, self.size, self.threads = Arena(), size, threads
+        self.arena = Arena()
+        self.size = size
+        self.threads = threads
 
     def __bool__(self):
         return self.count > 0
@@ -44,7 +46,8 @@ cdef class LBFGSHistory:
             return
         step = self.steps[0]
         for i in range(self.count):
-            self.steps[i], self.curvatures[i] = self.steps[i + 1], self.curvatures[i + 1]
+            self.steps[i] = self.steps[i + 1]
+            self.curvatures[i] = self.curvatures[i + 1]
         self.steps[self.count] = step
 
     def add(self, old_x, new_x, old_gradient, new_gradient):
@@ -55,7 +58,8 @@ cdef class LBFGSHistory:
 
     def within(self, const Py_ssize_t[::1] places not None):
         """The same steps, as some of the parameters saw them."""
-        cdef Py_ssize_t i, j, size = places.shape[0]
+        cdef Py_ssize_t i, j
+        cdef Py_ssize_t size = places.shape[0]
         cdef LBFGSHistory part = LBFGSHistory(size, self.threads)
         cdef double* pair
         for j in range(size):
@@ -75,12 +79,18 @@ cdef class LBFGSHistory:
         `solve` is the preconditioner, and returns a new array. With `rescale` its overall size
         is taken from the last step.
         """
-        cdef Py_ssize_t i, size = self.size, threads = self.threads, last = self.count - 1
+        cdef Py_ssize_t i
+        cdef Py_ssize_t size = self.size
+        cdef Py_ssize_t threads = self.threads
+        cdef Py_ssize_t last = self.count - 1
         cdef double minus_alpha[MOST_PAIRS]
-        cdef double factor = 0, scale = -1, along
+        cdef double along
+        cdef double factor = 0
+        cdef double scale = -1
         cdef const double* source = NULL
         vector = gradient.copy()
-        cdef Flat work = flat(vector, size), solved
+        cdef Flat solved
+        cdef Flat work = flat(vector, size)
         if rescale and self.count:
             memcpy(work.values, self.steps[last] + size, size * sizeof(double))
             solved = flat(solve(vector), size)
@@ -90,17 +100,20 @@ cdef class LBFGSHistory:
             memcpy(work.values, solved.values, size * sizeof(double))
         for i in range(last, -1, -1):
             along = axpy_dot(work.values, factor, source, self.steps[i], size, threads)
-            factor, source = -along / self.curvatures[i], self.steps[i] + size
+            factor = -along / self.curvatures[i]
+            source = self.steps[i] + size
             minus_alpha[i] = factor
         if self.count:
             axpy_dot(work.values, factor, source, work.values, size, threads)
         vector = solve(vector)
-        solved, factor = flat(vector, size), 0
+        solved = flat(vector, size)
+        factor = 0
         for i in range(size):
             solved.values[i] *= scale
         for i in range(self.count):
             along = axpy_dot(solved.values, factor, source, self.steps[i] + size, size, threads)
-            factor, source = minus_alpha[i] - along / self.curvatures[i], self.steps[i]
+            factor = minus_alpha[i] - along / self.curvatures[i]
+            source = self.steps[i]
         if self.count:
             axpy_dot(solved.values, factor, source, solved.values, size, threads)
         return vector

@@ -22,7 +22,8 @@ cdef struct AxpyDot:
 
 cdef void axpy_dot_block(void* context, Py_ssize_t block, Py_ssize_t _thread) noexcept nogil:
     cdef AxpyDot* job = <AxpyDot*>context
-    cdef Py_ssize_t count, start = block * job.block_size
+    cdef Py_ssize_t count
+    cdef Py_ssize_t start = block * job.block_size
     cdef Py_ssize_t stop = min(start + job.block_size, job.size)
     cdef double total = 0
     while start < stop:
@@ -39,9 +40,14 @@ cdef double axpy_dot(
     Py_ssize_t threads
 ) noexcept:
     cdef AxpyDot job
-    job.target, job.factor, job.source, job.probe, job.size = target, factor, source, probe, size
+    job.target = target
+    job.factor = factor
+    job.source = source
+    job.probe = probe
+    job.size = size
     job.block_size = round_up(size // MOST_THREADS + 1, VECTOR_BLOCK)
-    cdef Py_ssize_t block, blocks = (size + job.block_size - 1) // job.block_size
+    cdef Py_ssize_t block
+    cdef Py_ssize_t blocks = (size + job.block_size - 1) // job.block_size
     cdef double total = 0
     if blocks == 1:  # too short to be worth releasing the GIL
         axpy_dot_block(&job, 0, 0)
@@ -61,7 +67,8 @@ def inner_product(a, b, Py_ssize_t threads=1):
 
 def product_of_sizes(a, b):
     """|a| . |b|, where b may be one row that serves every row of a."""
-    cdef Flat left = flat(a, -1), right = flat(b, -1)
+    cdef Flat left = flat(a, -1)
+    cdef Flat right = flat(b, -1)
     cdef Py_ssize_t row, start, j, count
     cdef double terms[STRETCH]
     cdef double total = 0
@@ -104,7 +111,9 @@ def interpolate(a, b, double share):
 
 def centre_outputs(double[:, ::1] theta not None, Py_ssize_t first_column):
     """In place, take from each column, `first_column` on, its mean over the outputs."""
-    cdef Py_ssize_t c, k = theta.shape[0], count = theta.shape[1] - first_column
+    cdef Py_ssize_t c
+    cdef Py_ssize_t k = theta.shape[0]
+    cdef Py_ssize_t count = theta.shape[1] - first_column
     require(0 <= first_column < theta.shape[1], "no such column")
     cdef Arena arena = Arena()
     cdef double* total = arena.zeros(count)

@@ -35,7 +35,9 @@ def renumber_columns(
     each entry's place among them. Returns their number.
     """
     cdef const Table* table = &rows.table
-    cdef Py_ssize_t t, rank, count = 0, words = table.d // WORD + 1
+    cdef Py_ssize_t t, rank
+    cdef Py_ssize_t count = 0
+    cdef Py_ssize_t words = table.d // WORD + 1
     require(table.sparse and ranks.shape[0] == table.stored, "need a rank for each entry")
     require(table.stored + also.shape[0] <= used.shape[0] < 2147483647, "no room for the columns")
     cdef Arena arena = Arena()
@@ -66,7 +68,8 @@ def copy_columns(
     double[:, ::1] part not None, bint back,
 ):
     """part = whole[:, columns], or the reverse. NumPy's indexing takes three times as long."""
-    cdef Py_ssize_t c, t, count = part.shape[1]
+    cdef Py_ssize_t c, t
+    cdef Py_ssize_t count = part.shape[1]
     cdef size_t largest = 0
     require(part.shape[0] == whole.shape[0] and count <= columns.shape[0], "wrong shape")
     for t in range(count):

@@ -10,14 +10,17 @@ cdef struct Layout:
 
 
 cdef Layout layout_for(const Table* table, Py_ssize_t k) noexcept nogil:
-    cdef Py_ssize_t d = table.d, step
+    cdef Py_ssize_t step
+    cdef Py_ssize_t d = table.d
     if table.sparse and k > 1:
         step = padded(k)
-        return Layout(k, d, (d + 1) * step, 1, step, d * step)
+        return Layout(
+            k=k, d=d, size=(d + 1) * step, output_step=1, column_step=step, intercepts=d * step
+        )
     if table.sparse:
-        return Layout(1, d, d + 1, d + 1, 1, d)
+        return Layout(k=1, d=d, size=d + 1, output_step=d + 1, column_step=1, intercepts=d)
     step = padded(d) + LANES
-    return Layout(k, d, k * step, step, 1, padded(d))
+    return Layout(k=k, d=d, size=k * step, output_step=step, column_step=1, intercepts=padded(d))
 
 
 cdef inline Py_ssize_t intercept_at(const Layout* layout, Py_ssize_t c) noexcept nogil:
@@ -27,13 +30,17 @@ cdef inline Py_ssize_t intercept_at(const Layout* layout, Py_ssize_t c) noexcept
 cdef void convert_layout(
     const Layout* layout, double* inner, double* plain, bint inward
 ) noexcept nogil:
-    cdef Py_ssize_t c, j, start = 0, d = layout.d, step = layout.column_step
+    cdef Py_ssize_t c, j
+    cdef Py_ssize_t start = 0
+    cdef Py_ssize_t d = layout.d
+    cdef Py_ssize_t step = layout.column_step
     cdef Py_ssize_t stretch = d if step == 1 else 32  # a transpose must stay in cache
     cdef double* here
     cdef double* there
     while start < d:
         for c in range(layout.k):
-            here, there = inner + c * layout.output_step, plain + c * (d + 1)
+            here = inner + c * layout.output_step
+            there = plain + c * (d + 1)
             for j in range(start, min(start + stretch, d)):
                 if inward:
                     here[j * step] = there[j]

@@ -8,6 +8,10 @@ cdef struct Lookahead:
     Py_ssize_t skip  # bytes of each line that are left to the other loop
 
 
+cdef inline Lookahead no_lookahead() noexcept nogil:
+    return Lookahead(lines=NULL, how=NO_FETCH, stride=0, skip=0)
+
+
 cdef inline void dot_group(
     const real** lines, Lookahead ahead, Py_ssize_t first, Py_ssize_t vectors,
     const double* factors, Py_ssize_t factor_step, double* sums, int n_lines, int n_outputs
@@ -41,9 +45,12 @@ cdef inline void dot_outputs(
     const double* factors, Py_ssize_t factor_step, double* out, Py_ssize_t out_step, int n_outputs
 ) noexcept nogil:
     cdef double sums[GROUP * STRETCH * 4]
-    cdef Py_ssize_t c, i, some, first = 0, lanes = folded_lanes()
+    cdef Py_ssize_t c, i, some
+    cdef Py_ssize_t first = 0
+    cdef Py_ssize_t lanes = folded_lanes()
     while first < count:
-        i, some = 0, min(count - first, STRETCH)
+        i = 0
+        some = min(count - first, STRETCH)
         while i + GROUP <= some:
             dot_group(
                 lines, ahead, first + i, vectors, factors, factor_step, sums + i * lanes, GROUP,
@@ -68,7 +75,8 @@ cdef inline void dot_lines(
 ) noexcept nogil:
     """out[c, i] += lines[i] . factors[c]"""
     cdef int together = GROUP if LANES == 8 else 2  # what the registers hold
-    cdef Py_ssize_t c = 0, vectors = padded(length) // LANES
+    cdef Py_ssize_t c = 0
+    cdef Py_ssize_t vectors = padded(length) // LANES
     while c + together <= k:
         dot_outputs(
             lines, ahead, count, vectors, factors + c * factor_step, factor_step,
@@ -152,7 +160,9 @@ cdef inline void axpy_lines(
 ) noexcept nogil:
     """out[c, :] += sum over i of factors[c, i] * lines[i]"""
     cdef int widest = GROUP if LANES == 8 or k == 1 else 3  # what the registers hold
-    cdef Py_ssize_t vectors, outputs = k, offset = 0
+    cdef Py_ssize_t vectors
+    cdef Py_ssize_t outputs = k
+    cdef Py_ssize_t offset = 0
     while offset < length:
         vectors = min(padded(length - offset) // LANES, widest)
         if upper_triangle:

@@ -18,7 +18,9 @@ cdef inline void accumulate(
 cdef inline void dense_moments(
     Tile* tile, const real** lines, const double* pivot, double* out
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, d = tile.table.d, step = padded(d)
+    cdef Py_ssize_t i, j
+    cdef Py_ssize_t d = tile.table.d
+    cdef Py_ssize_t step = padded(d)
     cdef const double* weight = tile.weight
     cdef double* counted = tile.scratch
     cdef MomentSums sums
@@ -57,10 +59,13 @@ cdef inline void sparse_moments(
     cdef const real* values
     cdef const index* places
     for i in range(tile.count):
-        weight, values, places = tile.weight[i], lines[i], columns[i]
+        weight = tile.weight[i]
+        values = lines[i]
+        places = columns[i]
         prefetch_entries(tile, i)
         for t in range(tile.lengths[i]):
-            x, sums = values[t], out + 3 * <Py_ssize_t>places[t]
+            x = values[t]
+            sums = out + 3 * <Py_ssize_t>places[t]
             sums[0] += 1.0 if x != 0 and weight > 0 else 0.0
             sums[1] += weight * x
             sums[2] += weight * x * x
@@ -71,7 +76,8 @@ cdef inline Py_ssize_t centre_sums(
     double weight, double* out
 ) noexcept nogil:
     """Turn the sums into column_moments' answer."""
-    cdef Py_ssize_t j, extreme = d
+    cdef Py_ssize_t j
+    cdef Py_ssize_t extreme = d
     cdef double offset, square
     cdef bint is_usable
     for j in range(d):
@@ -89,16 +95,21 @@ cdef inline Py_ssize_t centre_sums(
 cdef inline void sparse_gram(
     Tile* tile, const real** lines, const index** columns, double* out
 ) noexcept nogil:
-    cdef Py_ssize_t i, a, b, length, d = tile.table.d, step = tile.width
+    cdef Py_ssize_t i, a, b, length
+    cdef Py_ssize_t d = tile.table.d
+    cdef Py_ssize_t step = tile.width
     cdef double factor
     cdef double* row
     cdef const real* values
     cdef const index* places
     for i in range(tile.count):
-        values, places, length = lines[i], columns[i], tile.lengths[i]
+        values = lines[i]
+        places = columns[i]
+        length = tile.lengths[i]
         out[d * step + d] += tile.weight[i]
         for a in range(length):
-            factor, row = tile.weight[i] * values[a], out + places[a] * step
+            factor = tile.weight[i] * values[a]
+            row = out + places[a] * step
             row[d] += factor
             for b in range(a, length):
                 row[places[b]] += factor * values[b]
@@ -106,7 +117,9 @@ cdef inline void sparse_gram(
 
 cdef void dense_gram(Tile* tile, double* out) noexcept nogil:
     """For a packed tile. BLAS takes several times as long below a few hundred columns."""
-    cdef Py_ssize_t i, v, d = tile.table.d, step = tile.width
+    cdef Py_ssize_t i, v
+    cdef Py_ssize_t d = tile.table.d
+    cdef Py_ssize_t step = tile.width
     cdef double* row
     cdef vec root
     for i in range(tile.count):
@@ -117,8 +130,9 @@ cdef void dense_gram(Tile* tile, double* out) noexcept nogil:
             for v in range(step // LANES):
                 (<vec*>row)[v] *= root
     axpy_lines(
-        <const double**>tile.lines, Lookahead(NULL, NO_FETCH, 0, 0), tile.count, d + 1,
-        Factors(tile.packed, 1, step), min(round_up(d + 1, GROUP), step), out, step, True,
+        <const double**>tile.lines, no_lookahead(), tile.count, d + 1,
+        Factors(values=tile.packed, output_step=1, line_step=step),
+        min(round_up(d + 1, GROUP), step), out, step, True,
     )
 
 
@@ -154,8 +168,10 @@ def merge_moments(
     double[:, ::1] out not None,
 ):
     """Rows of (non-zero entries, mean, variance) for two sets of rows together."""
-    cdef Py_ssize_t j, d = out.shape[1]
-    cdef double gap, share_of_a = 1 - share_of_b
+    cdef Py_ssize_t j
+    cdef Py_ssize_t d = out.shape[1]
+    cdef double gap
+    cdef double share_of_a = 1 - share_of_b
     require(a.shape[0] == b.shape[0] == out.shape[0] == 3, "wrong shape")
     require(a.shape[1] == b.shape[1] == d, "wrong width")
     # Apart, the loops have few enough arrays for the compiler to vectorise them.

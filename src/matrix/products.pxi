@@ -6,11 +6,14 @@ cdef inline void row_product(
     Tile* tile, const real** lines, const Layout* layout, double* params, double* per_row,
     bint transposed, Py_ssize_t k, Fetch how
 ) noexcept nogil:
-    cdef Py_ssize_t d = layout.d, step = layout.output_step, capacity = tile.capacity
-    cdef Lookahead ahead = Lookahead(tile.ahead, how, LANES * sizeof(real), 0)
+    cdef Py_ssize_t d = layout.d
+    cdef Py_ssize_t step = layout.output_step
+    cdef Py_ssize_t capacity = tile.capacity
+    cdef Lookahead ahead = Lookahead(lines=tile.ahead, how=how, stride=LANES * sizeof(real), skip=0)
     if transposed:
         axpy_lines(
-            lines, ahead, tile.count, d, Factors(per_row, capacity, 1), k, params, step, False
+            lines, ahead, tile.count, d, Factors(values=per_row, output_step=capacity, line_step=1),
+            k, params, step, False,
         )
         return
     if tile.read_twice and k == 1:
@@ -45,16 +48,20 @@ cdef void column_product(
     Tile* tile, const real** lines, const Layout* layout, double* params, double* per_row,
     bint transposed
 ) noexcept nogil:
-    cdef Py_ssize_t j = 0, d = layout.d, k = layout.k, step = layout.output_step
-    cdef Py_ssize_t count = tile.count, capacity = tile.capacity
-    cdef Lookahead none = Lookahead(NULL, NO_FETCH, 0, 0)
+    cdef Py_ssize_t j = 0
+    cdef Py_ssize_t d = layout.d
+    cdef Py_ssize_t k = layout.k
+    cdef Py_ssize_t step = layout.output_step
+    cdef Py_ssize_t count = tile.count
+    cdef Py_ssize_t capacity = tile.capacity
+    cdef Lookahead none = no_lookahead()
     if transposed:
         dot_lines(lines, none, d, count, per_row, capacity, k, params, step)
         return
     while j < d:  # the hardware streams only a few columns at a time
         axpy_lines(
-            lines + j, none, min(d - j, 8), count, Factors(params + j, step, 1), k, per_row,
-            capacity, False,
+            lines + j, none, min(d - j, 8), count,
+            Factors(values=params + j, output_step=step, line_step=1), k, per_row, capacity, False,
         )
         j += 8
 
@@ -98,7 +105,8 @@ cdef inline void sparse_row_products(
     for t in range(length):
         for v in range(0 if t + 8 >= length else (step - 1) // 8 + 1):
             prefetch(params + columns[t + 8] * step + 8 * v)
-        x, column = splat(entry(values, t, squared)), <vec*>(params + columns[t] * step)
+        x = splat(entry(values, t, squared))
+        column = <vec*>(params + columns[t] * step)
         for v in range(step // LANES):
             if transposed:
                 column[v] += x * (<vec*>per_output)[v]

@@ -99,7 +99,8 @@ cdef int borrow_response(Rows rows, y, const double[::1] weights) except -1:
 
 cdef int borrow_dense(Rows rows, const real[:, :] X) except -1:
     rows.borrowed.append(X)
-    rows.table.n, rows.table.d = X.shape[0], X.shape[1]
+    rows.table.n = X.shape[0]
+    rows.table.d = X.shape[1]
     rows.table.values = <const char*>&X[0, 0]
     rows.table.row_step = X.strides[0]
     rows.table.column_step = X.strides[1] if X.shape[1] > 1 else sizeof(real)
@@ -109,7 +110,8 @@ cdef int borrow_dense(Rows rows, const real[:, :] X) except -1:
 cdef int borrow_targets(Rows rows, const real[:, ::1] y) except -1:
     require(y.shape[0] == rows.table.n, "need one target per row")
     rows.borrowed.append(y)
-    rows.table.y, rows.table.outputs = <const char*>&y[0, 0], y.shape[1]
+    rows.table.y = <const char*>&y[0, 0]
+    rows.table.outputs = y.shape[1]
     return 0
 
 

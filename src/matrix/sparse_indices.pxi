@@ -13,13 +13,17 @@ cdef struct Inspection:
 cdef inline void inspect_range(
     Inspection* job, const index* columns, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
-    cdef Py_ssize_t first = job.starts[start], last = job.starts[stop], t, row
+    cdef Py_ssize_t t, row
+    cdef Py_ssize_t first = job.starts[start]
+    cdef Py_ssize_t last = job.starts[stop]
     if first == last:
         return
-    cdef index low = columns[first], high = columns[first]
+    cdef index low = columns[first]
+    cdef index high = columns[first]
     cdef Py_ssize_t descents = 0
     for t in range(first + 1, last):
-        low, high = min(low, columns[t]), max(high, columns[t])
+        low = min(low, columns[t])
+        high = max(high, columns[t])
         descents += columns[t] <= columns[t - 1]
     # Only the first entry of a row may fail to rise.
     for row in range(start + 1, stop):
@@ -44,10 +48,12 @@ def inspect_indices(Rows rows, Py_ssize_t threads):
     """(some column index is outside the matrix, some row is unsorted or has duplicates)."""
     cdef Inspection job
     memset(&job, 0, sizeof(job))
-    job.columns, job.starts = rows.table.columns, rows.table.starts
-    job.n, job.d, job.long_indices = rows.table.n, rows.table.d, rows.table.long_indices
+    job.columns = rows.table.columns
+    job.starts = rows.table.starts
+    job.n = rows.table.n
+    job.d = rows.table.d
+    job.long_indices = rows.table.long_indices
     job.rows_per_block = (1 << 20) // row_length(&rows.table) + 1
-    parallel_for(
-        inspect_block, &job, (job.n + job.rows_per_block - 1) // job.rows_per_block, threads
-    )
+    cdef Py_ssize_t blocks = (job.n + job.rows_per_block - 1) // job.rows_per_block
+    parallel_for(inspect_block, &job, blocks, threads)
     return atomic_load(&job.outside) > 0, atomic_load(&job.unordered) > 0

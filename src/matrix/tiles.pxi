@@ -39,15 +39,20 @@ cdef struct Tile:
 cdef int prepare_tile(
     Tile* tile, Arena arena, const Table* table, Py_ssize_t capacity, Py_ssize_t k, bint by_column
 ) except -1:
-    cdef Py_ssize_t item = item_size(table.is_float32), d = table.d
+    cdef Py_ssize_t item = item_size(table.is_float32)
+    cdef Py_ssize_t d = table.d
     capacity = round_up(capacity, 8)
     cdef Py_ssize_t lines = max(capacity, d) if by_column else capacity
-    tile.table, tile.capacity, tile.k, tile.by_column = table, capacity, k, by_column
+    tile.table = table
+    tile.capacity = capacity
+    tile.k = k
+    tile.by_column = by_column
     tile.width = padded(d + 1)
     tile.lookahead = clamp(TILE_BYTES // (d * item), 4, MOST_TILE_ROWS)
     if table.sparse:
         tile.lookahead = clamp(TILE_BYTES // 4 // (row_length(table) * item), 2, 16)
-    tile.read_twice, tile.first_copied = True, table.n
+    tile.read_twice = True
+    tile.first_copied = table.n
     tile.in_place = (
         table.column_step == item and table.origin == NULL and not table.squared
         and (d == padded(d) or table.row_step == d * item)
@@ -58,10 +63,11 @@ cdef int prepare_tile(
         tile.copied = <char*>arena.zeros(last_rows * d + LANES)
         memcpy(tile.copied, table.values + tile.first_copied * d * item, last_rows * d * item)
     tile.lines = <const char**>arena.take(3 * lines * sizeof(char*))
-    tile.ahead, tile.columns = tile.lines + lines, tile.lines + 2 * lines
+    tile.ahead = tile.lines + lines
+    tile.columns = tile.lines + 2 * lines
     tile.lengths = <Py_ssize_t*>arena.take(capacity * sizeof(Py_ssize_t))
     tile.packed = arena.doubles(padded(k) if table.sparse else capacity * tile.width)
-    tile.weight = arena.zeros(capacity * (3 * k + 5))
+    tile.weight = arena.zeros(capacity * (3 * k + 5))  # with y, z, u and four rows of scratch
     tile.y = tile.weight + capacity
     tile.z = tile.y + capacity * k
     tile.u = tile.z + capacity * k
@@ -84,7 +90,9 @@ cdef inline void gather(
 
 cdef inline void load_targets(Tile* tile, Order order, Py_ssize_t start) noexcept nogil:
     cdef const Table* table = tile.table
-    cdef Py_ssize_t c, i, count = tile.count, outputs = table.outputs
+    cdef Py_ssize_t c, i
+    cdef Py_ssize_t count = tile.count
+    cdef Py_ssize_t outputs = table.outputs
     cdef double* y
     for c in range(min(outputs, tile.k)):
         y = tile.y + c * tile.capacity
@@ -115,7 +123,10 @@ cdef inline void pack(
     Tile* tile, const real* values, Order order, Py_ssize_t start
 ) noexcept nogil:
     cdef const Table* table = tile.table
-    cdef Py_ssize_t i, j, d = table.d, count = tile.count, width = tile.width
+    cdef Py_ssize_t i, j
+    cdef Py_ssize_t d = table.d
+    cdef Py_ssize_t count = tile.count
+    cdef Py_ssize_t width = tile.width
     cdef Py_ssize_t row_step = table.row_step // <Py_ssize_t>sizeof(real)
     cdef Py_ssize_t column_step = table.column_step // <Py_ssize_t>sizeof(real)
     cdef const double* origin = table.origin
@@ -140,7 +151,8 @@ cdef inline void pack(
         tile.lines[i] = <const char*>target
     if column_step != 1:
         for j in range(d):
-            source, shift = values + j * column_step, origin[j] if origin != NULL else 0.0
+            source = values + j * column_step
+            shift = origin[j] if origin != NULL else 0.0
             for i in range(count):
                 tile.packed[i * width + j] = source[row_at(order, start + i) * row_step] - shift
 
@@ -152,7 +164,8 @@ cdef void pack_tile(Tile* tile, Order order, Py_ssize_t start) noexcept nogil:
         pack(tile, <const float*>tile.table.values, order, start)
     else:
         pack(tile, <const double*>tile.table.values, order, start)
-    tile.is_float32, tile.fetch = False, NO_FETCH
+    tile.is_float32 = False
+    tile.fetch = NO_FETCH
     if tile.table.squared:
         for i in range(tile.table.d if tile.by_column else tile.count):
             line = <double*>tile.lines[i]
@@ -165,7 +178,10 @@ cdef inline bint point_at_rows(Tile* tile, Order order, Py_ssize_t start) noexce
     cdef const char* values = table.values
     cdef const char** lines = tile.lines
     cdef const char** ahead = tile.ahead
-    cdef Py_ssize_t i, row, count = tile.count, step = table.row_step, last = start + count - 1
+    cdef Py_ssize_t i, row
+    cdef Py_ssize_t count = tile.count
+    cdef Py_ssize_t step = table.row_step
+    cdef Py_ssize_t last = start + count - 1
     cdef Py_ssize_t later = min(start + tile.lookahead, order.count - count)
     if order.rows == NULL:
         for i in range(count):
@@ -175,7 +191,9 @@ cdef inline bint point_at_rows(Tile* tile, Order order, Py_ssize_t start) noexce
     else:
         last = 0
         for i in range(count):
-            lines[i], last = values + order.rows[start + i] * step, max(last, order.rows[start + i])
+            row = order.rows[start + i]
+            lines[i] = values + row * step
+            last = max(last, row)
         for i in range(count):
             ahead[i] = values + order.rows[later + i] * step
     if last >= tile.first_copied:
@@ -201,7 +219,8 @@ cdef inline bint point_at_columns(Tile* tile, Py_ssize_t start) noexcept nogil:
 cdef inline void point_at_entries(Tile* tile, Order order, Py_ssize_t start) noexcept nogil:
     cdef const Table* table = tile.table
     cdef Py_ssize_t i, row, first
-    tile.order, tile.start = order, start
+    tile.order = order
+    tile.start = start
     for i in range(tile.count):
         row = row_at(order, start + i)
         first = table.starts[row]
@@ -222,7 +241,9 @@ cdef inline void prefetch_entries(const Tile* tile, Py_ssize_t i) noexcept nogil
 
 
 cdef void load_tile(Tile* tile, Order order, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-    tile.count, tile.is_float32, tile.fetch = count, tile.table.is_float32, fetch_for(tile.table, order)
+    tile.count = count
+    tile.is_float32 = tile.table.is_float32
+    tile.fetch = fetch_for(tile.table, order)
     load_targets(tile, order, start)
     if tile.table.sparse:
         point_at_entries(tile, order, start)
@@ -233,7 +254,8 @@ cdef void load_tile(Tile* tile, Order order, Py_ssize_t start, Py_ssize_t count)
 
 
 cdef inline void copy_scores(Tile* tile, double* per_row, bint into_tile) noexcept nogil:
-    cdef Py_ssize_t c, i, k = tile.k
+    cdef Py_ssize_t c, i
+    cdef Py_ssize_t k = tile.k
     cdef double* z
     for c in range(k):
         z = tile.z + c * tile.capacity

@@ -15,7 +15,9 @@ def penalise(
     const double[::1] l2 not None, double l1,
 ):
     """Return the penalty, and make a summed gradient share * gradient + l2 * coefficients."""
-    cdef Py_ssize_t c, j, start, count, k = theta.shape[0], d = l2.shape[0]
+    cdef Py_ssize_t c, j, start, count
+    cdef Py_ssize_t k = theta.shape[0]
+    cdef Py_ssize_t d = l2.shape[0]
     require(theta.shape[1] == d + 1, "need one penalty per column")
     require(
         gradient is None or gradient.shape[0] == k and gradient.shape[1] == d + 1, "wrong shape"
@@ -25,7 +27,8 @@ def penalise(
     cdef const double* w
     cdef double* g
     for c in range(k):
-        w, start = &theta[c, 0], 0
+        w = &theta[c, 0]
+        start = 0
         while start < d:
             count = min(d - start, STRETCH)
             fill(terms, count, 0)
@@ -71,7 +74,8 @@ def least_subgradient(theta, gradient, double l1):
     cdef Flat g = flat(least, -1)
     cdef Flat w = flat(theta, g.size)
     cdef Flat signs = flat(orthant, g.size)
-    cdef Py_ssize_t c, i, width = theta.shape[1]
+    cdef Py_ssize_t c, i
+    cdef Py_ssize_t width = theta.shape[1]
     cdef double sign, slope
     for c in range(g.size // width):
         for i in range(c * width, (c + 1) * width - 1):
@@ -96,7 +100,8 @@ def project_onto_orthant(vector, orthant, only_at_zeros_of=None):
 
 def compare_l1(const double[:, ::1] old not None, const double[:, ::1] new not None):
     """(the change in the coefficients' L1 norm, whether any of them changes its sign)"""
-    cdef Py_ssize_t c, j, flips = 0
+    cdef Py_ssize_t c, j
+    cdef Py_ssize_t flips = 0
     cdef double change = 0
     require(old.shape[0] == new.shape[0] and old.shape[1] == new.shape[1], "wrong shape")
     for c in range(old.shape[0]):

@@ -34,22 +34,27 @@ def standardise(
 
     Returns (a scaled row's mean squared length, whether any column is centred).
     """
-    cdef Py_ssize_t i, count, start = 0, d = moments.shape[1]
+    cdef Py_ssize_t i, count
+    cdef Py_ssize_t start = 0
+    cdef Py_ssize_t d = moments.shape[1]
     require(moments.shape[0] == 3 and centre.shape[0] == d and metric.shape[0] == d + 1, "shape")
     cdef double spreads[STRETCH]
-    cdef double mean, spread, size, nonzero, length = centred
+    cdef double mean, spread, size, nonzero
+    cdef double length = centred
     cdef Py_ssize_t centres = 0
     metric[d] = centred
     while start < d:
         count = min(d - start, STRETCH)
         for i in range(count):
-            mean, nonzero = moments[1, start + i], moments[0, start + i]
+            mean = moments[1, start + i]
+            nonzero = moments[0, start + i]
             size = 0.0 if is_rare(nonzero, rows) | (centred == 0) else mean
             centre[start + i] = size
             centres += size != 0
             spreads[i] = moments[2, start + i] + (mean - size) * (mean - size)
         for i in range(count):
-            spread, nonzero = spreads[i], moments[0, start + i]
+            spread = spreads[i]
+            nonzero = moments[0, start + i]
             # The odd factor keeps tidy values off the boundaries, where rounding would decide.
             size = power_of_four_near(0.707 * (spread * rows / max(nonzero, 1.0) + penalty))
             size = 1 / (size if is_rare(nonzero, rows) else spread + penalty)
@@ -61,7 +66,8 @@ def standardise(
 
 def move_intercepts(double[:, ::1] theta not None, const double[::1] origin not None, double sign):
     """Add sign * coefficients . origin to the intercept that ends each row of theta."""
-    cdef Py_ssize_t c, d = origin.shape[0]
+    cdef Py_ssize_t c
+    cdef Py_ssize_t d = origin.shape[0]
     require(theta.shape[1] == d + 1, "need one origin per column")
     for c in range(theta.shape[0]):
         theta[c, d] += sign * dot(&theta[c, 0], &origin[0], d)
@@ -75,7 +81,9 @@ def centred_gradient(
 
     `mean` and `free` end with the intercept's entry. Without a free intercept nothing is centred.
     """
-    cdef Py_ssize_t c, j, k = gradient.shape[0], d = gradient.shape[1] - 1
+    cdef Py_ssize_t c, j
+    cdef Py_ssize_t k = gradient.shape[0]
+    cdef Py_ssize_t d = gradient.shape[1] - 1
     require(mean.shape[0] == free.shape[0] == d + 1, "need one mean per column")
     result = numpy.empty((k, d))
     cdef double* out = flat(result, -1).values

@@ -25,7 +25,8 @@ cdef inline void dual_cd_rows(
     for position in range(job.order.count):
         prefetch_span(&job.tile, entries_ahead(table, job.order, position, job.tile.lookahead))
         row = job.order.rows[position]
-        first, length = table.starts[row], table.starts[row + 1] - table.starts[row]
+        first = table.starts[row]
+        length = table.starts[row + 1] - table.starts[row]
         y = (<const float*>table.y)[row] if table.y_is_float32 else (<const double*>table.y)[row]
         weight = table.weights[row] if table.weights != NULL else 1.0
         loss.width = weight * (job.scale * job.norms[row] + job.intercept_scale)
@@ -39,7 +40,8 @@ cdef inline void dual_cd_rows(
             sparse_row_product(
                 values + first, columns + first, length, job.theta, &step, True, False
             )
-            job.slopes[row], job.moved[job.n_moved] = slope, row
+            job.slopes[row] = slope
+            job.moved[job.n_moved] = row
             job.n_moved += 1
 
 
@@ -62,11 +64,17 @@ def ascend(
     require(table.sparse and table.y != NULL, "need sparse rows with targets")
     require(theta.shape[0] == table.d + 1, "need one parameter per column, then the intercept")
     require(slopes.shape[0] == norms.shape[0] == table.n, "need one value per row")
-    job.loss, job.order = loss.loss, checked_order(table, order)
+    job.loss = loss.loss
+    job.order = checked_order(table, order)
     prepare_tile(&job.tile, arena, table, 1, 1, False)
     job.tile.fetch = fetch_for(table, job.order)
-    job.theta, job.slopes, job.norms = &theta[0], &slopes[0], &norms[0]
-    job.scale, job.intercept_scale, job.moved, job.n_moved = reach, intercept_reach, &order[0], 0
+    job.theta = &theta[0]
+    job.slopes = &slopes[0]
+    job.norms = &norms[0]
+    job.scale = reach
+    job.intercept_scale = intercept_reach
+    job.moved = &order[0]
+    job.n_moved = 0
     with nogil:
         if table.is_float32:
             dual_cd_typed(&job, <const float*>table.values)

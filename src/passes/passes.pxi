@@ -44,9 +44,11 @@ cdef int init_pass(
 ) except -1:
     memset(job, 0, sizeof(Pass))
     require(k > 0 and rows.table.d > 0, "need at least one output and one column")
-    job.mode, job.table = mode, rows.table
+    job.mode = mode
+    job.table = rows.table
     job.order = checked_order(&rows.table, order)
-    job.stop, job.layout = job.order.count, layout_for(&rows.table, k)
+    job.stop = job.order.count
+    job.layout = layout_for(&rows.table, k)
     if mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == RMATVEC:
         job.size = job.layout.size
     return 0
@@ -61,7 +63,8 @@ cdef inline void pass_over_tile(
 ) noexcept nogil:
     cdef PassMode mode = job.mode
     cdef const Layout* layout = &job.layout
-    cdef Py_ssize_t i, d = job.table.d
+    cdef Py_ssize_t i
+    cdef Py_ssize_t d = job.table.d
     if mode == MOMENTS or mode == GRAM:
         add_moments(tile, job.params, sums, mode == GRAM)
     elif mode == COPY:
@@ -95,7 +98,8 @@ cdef void pass_over_block(void* context, Py_ssize_t block, Py_ssize_t thread) no
         block -= 1
     cdef Tile tile = job.tiles[thread]
     cdef double* sums = job.partials + block * partial_size(job)
-    cdef Py_ssize_t count, start = job.start + block * job.block_rows
+    cdef Py_ssize_t count
+    cdef Py_ssize_t start = job.start + block * job.block_rows
     cdef Py_ssize_t stop = min(start + job.block_rows, job.stop)
     memset(sums, 0, partial_size(job) * sizeof(double))
     while start < stop:
@@ -126,7 +130,9 @@ cdef Py_ssize_t rows_per_column_tile(const Table* table) noexcept nogil:
 cdef Py_ssize_t plan_pass(Pass* job, bint by_column) noexcept nogil:
     """Set the sizes of tiles and blocks, and return the work in a block."""
     cdef const Table* table = &job.table
-    cdef Py_ssize_t length = row_length(table), k = job.layout.k, count = job.stop - job.start
+    cdef Py_ssize_t length = row_length(table)
+    cdef Py_ssize_t k = job.layout.k
+    cdef Py_ssize_t count = job.stop - job.start
     cdef Py_ssize_t row_work = work_per_row(table, k, job.loss.kind)
     job.tile_rows = rows_per_tile(table, k, job.loss.kind)
     if job.mode == GRAM:
@@ -139,7 +145,8 @@ cdef Py_ssize_t plan_pass(Pass* job, bint by_column) noexcept nogil:
     elif job.mode == MOMENTS:  # three sums for each column are dear to load and store
         job.tile_rows = max(job.tile_rows, 12)
     job.tile_rows = clamp(count, 1, job.tile_rows)
-    cdef Py_ssize_t blocks = 1, work = row_work * count
+    cdef Py_ssize_t blocks = 1
+    cdef Py_ssize_t work = row_work * count
     # Each block clears and adds its own sums, which must stay a small part of its work.
     while work // blocks >= 2 * max(SMALLEST_BLOCK, (64 if blocks > 1 else 4) * job.size):
         if blocks >= 16 and work // blocks <= LARGEST_BLOCK:
@@ -153,7 +160,9 @@ cdef double* run_pass(Pass* job, Arena arena, Py_ssize_t threads) except NULL:
     """Return the sums over all rows, then the summed loss and weight."""
     cdef bint packed = job.mode == GRAM or job.mode == COPY
     cdef bint by_column = is_column_major(&job.table) and job.order.rows == NULL and not packed
-    cdef Py_ssize_t i, block_work = plan_pass(job, by_column), size = partial_size(job)
+    cdef Py_ssize_t i
+    cdef Py_ssize_t block_work = plan_pass(job, by_column)
+    cdef Py_ssize_t size = partial_size(job)
     cdef Py_ssize_t blocks = max((job.stop - job.start - 1) // job.block_rows, 0) + 1
     threads = clamp(threads, 1, min(blocks, blocks * block_work // WORK_PER_THREAD, MOST_THREADS))
     cdef Py_ssize_t wave = min(WORK_BETWEEN_SIGNALS // block_work, (1 << 20) // size)
@@ -174,7 +183,8 @@ cdef double* run_pass(Pass* job, Arena arena, Py_ssize_t threads) except NULL:
         with nogil:
             for i in range(1, wave + (job.partials != total)):
                 add_scaled(total, 1, total + i * size, size)
-        job.partials, job.side_task = total + size, NULL
+        job.partials = total + size
+        job.side_task = NULL
         job.start += wave * job.block_rows
         blocks -= wave
         PyErr_CheckSignals()

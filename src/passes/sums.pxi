@@ -20,7 +20,8 @@ def sum_loss(
     cdef Pass job
     cdef Arena arena = Arena()
     init_pass(&job, VALUE if gradient is None else GRADIENT, rows, order, theta.shape[0])
-    job.loss, job.params = loss.loss, to_layout(arena, &job.layout, theta)
+    job.loss = loss.loss
+    job.params = to_layout(arena, &job.layout, theta)
     cdef double* sums = run_pass(&job, arena, threads)
     if gradient is not None:
         from_layout(&job.layout, sums, gradient)
@@ -35,7 +36,8 @@ def sum_hessian_product(
     cdef Pass job
     cdef Arena arena = Arena()
     init_pass(&job, HESSIAN_PRODUCT, rows, None, theta.shape[0])
-    job.loss, job.params = loss.loss, to_layout(arena, &job.layout, theta)
+    job.loss = loss.loss
+    job.params = to_layout(arena, &job.layout, theta)
     job.direction = to_layout(arena, &job.layout, direction)
     from_layout(&job.layout, run_pass(&job, arena, threads), out)
 
@@ -49,10 +51,12 @@ def score_rows(
     cdef Arena arena = Arena()
     init_pass(&job, MATVEC if loss is None else ROW_CURVATURES, rows, None, theta.shape[0])
     if loss is None:
-        job.table.outputs, job.table.weights = 0, NULL
+        job.table.outputs = 0
+        job.table.weights = NULL
     else:
         job.loss = loss.loss
-    job.params, job.table.squared = to_layout(arena, &job.layout, theta), squared
+    job.params = to_layout(arena, &job.layout, theta)
+    job.table.squared = squared
     use_per_row(&job, out, theta.shape[0])
     run_pass(&job, arena, threads)
 
@@ -84,7 +88,8 @@ def column_moments(
     cdef Py_ssize_t d = rows.table.d
     init_pass(&job, MOMENTS, rows, None, 1)
     require(pivot.shape[0] == d and out.shape[0] == 3 and out.shape[1] == d, "wrong width")
-    job.size, job.table.outputs = 3 * padded(d), 0
+    job.size = 3 * padded(d)
+    job.table.outputs = 0
     if not rows.table.sparse:
         job.params = <double*>memcpy(arena.zeros(padded(d)), &pivot[0], d * sizeof(double))
     cdef double* sums = run_pass(&job, arena, threads)
@@ -99,13 +104,16 @@ def sum_gram(
     """out = (X, 1)' diag(weights) (X, 1); the rows' own weights if none are given."""
     cdef Pass job
     cdef Arena arena = Arena()
-    cdef Py_ssize_t i, j, size = rows.table.d + 1, step = padded(rows.table.d + 1)
+    cdef Py_ssize_t i, j
+    cdef Py_ssize_t size = rows.table.d + 1
+    cdef Py_ssize_t step = padded(rows.table.d + 1)
     init_pass(&job, GRAM, rows, None, 1)
     require(out.shape[0] == size and out.shape[1] == size, "out has the wrong shape")
     if weights is not None:
         require(weights.shape[0] == rows.table.n, "need one weight per row")
         job.table.weights = &weights[0]
-    job.size, job.table.outputs = step * step, 0
+    job.size = step * step
+    job.table.outputs = 0
     cdef double* sums = run_pass(&job, arena, threads)
     for i in range(size):
         for j in range(size):
@@ -120,6 +128,7 @@ def copy_rows(
     cdef Pass job
     require(not rows.table.sparse, "sparse rows are never made dense")
     init_pass(&job, COPY, rows, order, 1)
-    job.table.outputs, job.table.weights = 0, NULL
+    job.table.outputs = 0
+    job.table.weights = NULL
     use_per_row(&job, out, rows.table.d)
     run_pass(&job, Arena(), threads)

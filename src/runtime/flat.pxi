@@ -19,6 +19,7 @@ cdef Flat flat(array, Py_ssize_t size):
     """`size` is the number of entries that it must have, or -1."""
     cdef Flat view = Flat.__new__(Flat)
     PyObject_GetBuffer(array, &view.buffer, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
-    view.values, view.size = <double*>view.buffer.buf, view.buffer.len // sizeof(double)
+    view.values = <double*>view.buffer.buf
+    view.size = view.buffer.len // sizeof(double)
     require(view.buffer.format[0] == b"d" and size in (-1, view.size), "wrong type or length")
     return view

@@ -81,7 +81,8 @@ cdef void parallel_for(Task task, void* context, Py_ssize_t blocks, Py_ssize_t t
             for i in range(blocks):
                 task(context, i, 0)
         return
-    pool.task, pool.context = task, context
+    pool.task = task
+    pool.context = context
     atomic_exchange(&pool.threads, threads)
     atomic_exchange(&pool.front, 0)
     atomic_exchange(&pool.back, blocks - 1)

@@ -117,7 +117,8 @@ cdef inline double sum_padded(const double* values, Py_ssize_t count) noexcept n
 
 
 cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexcept nogil:
-    cdef vec even = splat(0), odd = splat(0)
+    cdef vec even = splat(0)
+    cdef vec odd = splat(0)
     cdef double rest = 0
     cdef Py_ssize_t i = 0
     while i + 2 * LANES <= count:

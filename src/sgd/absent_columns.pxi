@@ -15,7 +15,8 @@ def top_elsewhere(double[::1] metric not None, const Py_ssize_t[::1] columns not
     for t in range(columns.shape[0]):
         require(0 <= columns[t] < metric.shape[0], "no such column")
     for t in range(columns.shape[0]):
-        hidden[t], metric[columns[t]] = metric[columns[t]], 0
+        hidden[t] = metric[columns[t]]
+        metric[columns[t]] = 0
     top.word = 0
     for j in range(metric.shape[0]):
         here.value = metric[j]
@@ -34,13 +35,15 @@ cdef struct PenaltySteps:
 cdef PenaltySteps compose_penalty_steps(
     double metric, const double[:] rates, double l2, double l1
 ) noexcept nogil:
-    cdef double last = 1, threshold = 0, total = 0
+    cdef double last = 1
+    cdef double threshold = 0
+    cdef double total = 0
     cdef Py_ssize_t t
     for t in range(rates.shape[0]):
         threshold += rates[t] * metric * (l1 - l2 * threshold)
         last *= 1 - rates[t] * metric * l2
         total += last
-    return PenaltySteps(last, threshold, total / rates.shape[0])
+    return PenaltySteps(last=last, threshold=threshold, mean=total / rates.shape[0])
 
 
 cdef double apply_penalty_steps(
@@ -52,7 +55,8 @@ cdef double apply_penalty_steps(
 
     Each metric must be 0 or a power of two. None stands for ones.
     """
-    cdef Py_ssize_t c, j, exponent, d = theta.shape[1] - 1
+    cdef Py_ssize_t c, j, exponent
+    cdef Py_ssize_t d = theta.shape[1] - 1
     require(reported.shape[0] == theta.shape[0] and reported.shape[1] == d + 1, "wrong shape")
     require(metric is None or metric.shape[0] == d + 1, "need one metric per column")
     cdef PenaltySteps[EXPONENTS] composed
@@ -60,11 +64,14 @@ cdef double apply_penalty_steps(
     cdef bint scaled = metric is not None
     cdef double* w
     cdef double* r
-    cdef double here, goal, squares = 0, sizes = 0
+    cdef double here, goal
+    cdef double squares = 0
+    cdef double sizes = 0
     memset(known, 0, sizeof(known))
     with nogil:
         for c in range(theta.shape[0]):
-            w, r = &theta[c, 0], &reported[c, 0]
+            w = &theta[c, 0]
+            r = &reported[c, 0]
             if l2 == 0 and l1 == 0:
                 for j in range(d):
                     r[j] += fraction * (w[j] - r[j])
@@ -73,12 +80,15 @@ cdef double apply_penalty_steps(
                 here = metric[j] if scaled else 1.0
                 exponent = exponent_of(here)
                 if not known[exponent]:
-                    composed[exponent], known[exponent] = compose_penalty_steps(here, rates, l2, l1), True
-                goal, here = composed[exponent].mean * w[j], composed[exponent].last * w[j]
+                    composed[exponent] = compose_penalty_steps(here, rates, l2, l1)
+                    known[exponent] = True
+                goal = composed[exponent].mean * w[j]
+                here = composed[exponent].last * w[j]
                 if l1 > 0:
                     here = soft_threshold(here, composed[exponent].threshold)
                 goal = r[j] + fraction * ((goal if averaged else here) - r[j])
-                w[j], r[j] = here, goal
+                w[j] = here
+                r[j] = goal
                 squares += goal * goal
                 sizes += fabs(goal)
     return 0.5 * l2 * squares + l1 * sizes

@@ -21,7 +21,8 @@ cdef inline void centre_gradient(const Epoch* epoch, Py_ssize_t c) noexcept nogi
     cdef const double* centre = epoch.centre + c * layout.output_step
     cdef double* gradient = epoch.gradient + c * layout.output_step
     cdef double slope = epoch.gradient[intercept_at(layout, c)]
-    cdef Py_ssize_t j, step = layout.column_step
+    cdef Py_ssize_t j
+    cdef Py_ssize_t step = layout.column_step
     for j in range(layout.intercepts if step == 1 else layout.d):
         gradient[j * step] -= slope * centre[j * step]
 
@@ -30,7 +31,8 @@ cdef inline void sum_batch(Epoch* epoch, Py_ssize_t size) noexcept nogil:
     cdef const Layout* layout = &epoch.layout
     cdef Tile* tile = &epoch.tile
     cdef double* weights = epoch.sgd.weights
-    cdef Py_ssize_t c, count, stop = epoch.start + size
+    cdef Py_ssize_t c, count
+    cdef Py_ssize_t stop = epoch.start + size
     memset(epoch.gradient, 0, layout.size * sizeof(double))
     if epoch.centre != NULL:
         for c in range(layout.k):

@@ -30,7 +30,8 @@ cdef enum Variant:
 cdef Py_ssize_t group_columns(const Epoch* epoch, int* group_of, int* firsts) noexcept nogil:
     """Returns the number of groups. Only powers of two are shared by many columns."""
     cdef int by_exponent[EXPONENTS]
-    cdef int group, groups = 0
+    cdef int group
+    cdef int groups = 0
     cdef Py_ssize_t j, exponent
     cdef const double* metric = epoch.sgd.metric
     cdef Py_ssize_t step = epoch.layout.column_step
@@ -39,7 +40,8 @@ cdef Py_ssize_t group_columns(const Epoch* epoch, int* group_of, int* firsts) no
         exponent = exponent_of(metric[j * step])
         group = by_exponent[exponent]
         if group < 0:
-            group, firsts[groups] = groups, j
+            group = groups
+            firsts[groups] = j
             groups += 1
             if exponent != NO_EXPONENT:
                 by_exponent[exponent] = group
@@ -48,21 +50,30 @@ cdef Py_ssize_t group_columns(const Epoch* epoch, int* group_of, int* firsts) no
 
 
 cdef int prepare_lazy(LazyState* lazy, Arena arena, const Epoch* epoch) except -1:
-    cdef Py_ssize_t j, i, group, d = epoch.layout.d, k = epoch.layout.k
+    cdef Py_ssize_t j, i, group
+    cdef Py_ssize_t d = epoch.layout.d
+    cdef Py_ssize_t k = epoch.layout.k
     require(d < 2147483647, "too many columns for lazy steps")
     cdef int* group_of = <int*>arena.take(2 * d * sizeof(int))
     cdef Py_ssize_t groups = group_columns(epoch, group_of, group_of + d)
-    cdef double* metric = arena.zeros(6 * groups)
-    lazy.groups, lazy.group_of, lazy.metric, lazy.centred = groups, group_of, metric, 0
-    lazy.factor, lazy.factor_sum = metric + groups, metric + 2 * groups
-    lazy.threshold, lazy.v_step = metric + 3 * groups, metric + 4 * groups
+    cdef double* metric = arena.zeros(6 * groups)  # then the five other numbers of each group
+    lazy.groups = groups
+    lazy.group_of = group_of
+    lazy.metric = metric
+    lazy.centred = 0
+    lazy.factor = metric + groups
+    lazy.factor_sum = metric + 2 * groups
+    lazy.threshold = metric + 3 * groups
+    lazy.v_step = metric + 4 * groups
     lazy.u_step = metric + 5 * groups
     lazy.slopes = arena.doubles(epoch.batch_size * k)
-    lazy.padded_slopes, lazy.offsets = arena.zeros(padded(k)), arena.zeros(padded(k))
+    lazy.padded_slopes = arena.zeros(padded(k))
+    lazy.offsets = arena.zeros(padded(k))
     lazy.is_large = epoch.layout.size * sizeof(double) > CACHED_BYTES // 8
     for group in range(groups):
         i = group_of[d + group] * epoch.layout.column_step
-        metric[group], lazy.factor[group] = epoch.sgd.metric[i], 1
+        metric[group] = epoch.sgd.metric[i]
+        lazy.factor[group] = 1
         if epoch.sgd.l1 > 0:
             lazy.threshold[group] = epoch.sgd.threshold[i]
     if epoch.centre == NULL:
@@ -100,18 +111,23 @@ cdef void flush_groups(const Epoch* epoch, LazyState* lazy) noexcept nogil:
         fold_groups(sgd, lazy, epoch.layout.d, epoch.layout.k, epoch.layout.column_step)
     for group in range(lazy.groups):
         lazy.threshold[group] *= lazy.factor[group]
-        lazy.factor[group], lazy.factor_sum[group] = 1, 0
+        lazy.factor[group] = 1
+        lazy.factor_sum[group] = 0
 
 
 cdef inline void decay_groups(
     const Epoch* epoch, LazyState* lazy, double rate, double gradient_scale, int variant
 ) noexcept nogil:
-    cdef double decay = rate * epoch.sgd.l2, l1_step = rate * epoch.sgd.l1, inverse
+    cdef double inverse
+    cdef double decay = rate * epoch.sgd.l2
+    cdef double l1_step = rate * epoch.sgd.l1
     # The total cancels to `factor` times its parts, so it must be flushed much sooner.
     cdef double smallest = 1e-4 if epoch.sgd.total != NULL else 1e-50
     cdef double* factor = lazy.factor
     cdef const double* metric = lazy.metric
-    cdef Py_ssize_t group, too_small = 0, groups = lazy.groups if variant & GROUPED else 1
+    cdef Py_ssize_t group
+    cdef Py_ssize_t too_small = 0
+    cdef Py_ssize_t groups = lazy.groups if variant & GROUPED else 1
     for group in range(groups):
         factor[group] *= 1 - decay * metric[group]
         too_small += factor[group] < smallest

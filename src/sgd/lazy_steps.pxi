@@ -14,9 +14,9 @@ cdef enum:
 cdef inline double lazy_term(
     const LazyState* lazy, double x, double v, Py_ssize_t group, int variant
 ) noexcept nogil:
-    return (
-        x * lazy.factor[group] * (soft_threshold(v, lazy.threshold[group]) if variant & WITH_L1 else v)
-    )
+    if variant & WITH_L1:
+        v = soft_threshold(v, lazy.threshold[group])
+    return x * lazy.factor[group] * v
 
 
 cdef inline void score_outputs(
@@ -24,7 +24,9 @@ cdef inline void score_outputs(
     Py_ssize_t length, double* z, Py_ssize_t z_step, int variant
 ) noexcept nogil:
     """A column's outputs lie together, so they are summed a vector at a time."""
-    cdef Py_ssize_t t, lane, group, first = 0, step = epoch.layout.column_step
+    cdef Py_ssize_t t, lane, group
+    cdef Py_ssize_t first = 0
+    cdef Py_ssize_t step = epoch.layout.column_step
     cdef vec total, v
     while first < epoch.layout.k:
         total = splat(0)
@@ -48,7 +50,8 @@ cdef inline void lazy_score(
     cdef const int* group_of = lazy.group_of
     cdef double sums[GROUP]
     cdef double x
-    cdef Py_ssize_t j, t = 0
+    cdef Py_ssize_t j
+    cdef Py_ssize_t t = 0
     cdef int i
     if variant & MULTI_OUTPUT:
         score_outputs(epoch, lazy, values, columns, length, z, z_step, variant)
@@ -78,13 +81,18 @@ cdef inline void lazy_update(
     cdef double* v = epoch.sgd.position
     cdef double* u = epoch.sgd.total
     cdef const int* group_of = lazy.group_of
-    cdef Py_ssize_t i, j, t, step = epoch.layout.column_step
-    cdef double x, slope = slopes[0], v_step = lazy.v_step[0], u_step = lazy.u_step[0]
+    cdef Py_ssize_t i, j, t
+    cdef Py_ssize_t step = epoch.layout.column_step
+    cdef double x
+    cdef double slope = slopes[0]
+    cdef double v_step = lazy.v_step[0]
+    cdef double u_step = lazy.u_step[0]
     cdef vec gradient
     for t in range(length):
         j = columns[t]
         if variant & GROUPED:
-            v_step, u_step = lazy.v_step[group_of[j]], lazy.u_step[group_of[j]]
+            v_step = lazy.v_step[group_of[j]]
+            u_step = lazy.u_step[group_of[j]]
         if variant & MULTI_OUTPUT:
             for i in range(step // LANES):
                 gradient = splat(values[t]) * (<const vec*>slopes)[i]
@@ -103,7 +111,8 @@ cdef inline void score_row(
     double* z, int variant
 ) noexcept nogil:
     cdef const long long* starts = epoch.table.starts
-    cdef Py_ssize_t c, t, row, first, step = epoch.layout.column_step if variant & MULTI_OUTPUT else 1
+    cdef Py_ssize_t c, t, row, first
+    cdef Py_ssize_t step = epoch.layout.column_step if variant & MULTI_OUTPUT else 1
     if lazy.is_large and position + 2 < epoch.order.count:
         row = row_at(epoch.order, position + 2)
         for t in range(starts[row], starts[row + 1]):
@@ -126,7 +135,9 @@ cdef inline void lazy_slopes(
 ) noexcept nogil:
     cdef const Table* table = &epoch.table
     cdef Tile* tile = &epoch.tile
-    cdef Py_ssize_t c, i, row, done = 0, k = epoch.layout.k if variant & MULTI_OUTPUT else 1
+    cdef Py_ssize_t c, i, row
+    cdef Py_ssize_t done = 0
+    cdef Py_ssize_t k = epoch.layout.k if variant & MULTI_OUTPUT else 1
     cdef double y, z
     for c in range(k):
         lazy.offsets[c] = epoch.sgd.position[intercept_at(&epoch.layout, c)]
@@ -159,22 +170,27 @@ cdef inline void lazy_loop(
 ) noexcept nogil:
     cdef const SGDView* sgd = &epoch.sgd
     cdef const long long* starts = epoch.table.starts
-    cdef Py_ssize_t step, size, c, i, row, k = epoch.layout.k if variant & MULTI_OUTPUT else 1
-    cdef Py_ssize_t first, last, lookahead = max(epoch.tile.lookahead, epoch.batch_size)
+    cdef Py_ssize_t step, size, c, i, row
+    cdef Py_ssize_t k = epoch.layout.k if variant & MULTI_OUTPUT else 1
+    cdef Py_ssize_t first, last
+    cdef Py_ssize_t lookahead = max(epoch.tile.lookahead, epoch.batch_size)
     cdef const double* slopes
     cdef Span ahead, piece
     cdef double rate, gradient_scale
     cdef double* sums = lazy.offsets
     for step in range(epoch.steps):
         size = next_batch(epoch)
-        rate, gradient_scale = epoch.rates[step * epoch.rate_step], epoch.weight_scale / size
+        rate = epoch.rates[step * epoch.rate_step]
+        gradient_scale = epoch.weight_scale / size
         lazy_slopes(epoch, lazy, values, columns, size, variant)
         decay_groups(epoch, lazy, rate, gradient_scale, variant)
         for c in range(k):
             sums[c] = 0
         for i in range(size):
             row = row_at(epoch.order, epoch.start + i)
-            first, last, slopes = starts[row], starts[row + 1], lazy.slopes + i * k
+            first = starts[row]
+            last = starts[row + 1]
+            slopes = lazy.slopes + i * k
             if variant & MULTI_OUTPUT:
                 slopes = <double*>memcpy(lazy.padded_slopes, slopes, k * sizeof(double))
             ahead = entries_ahead(&epoch.table, epoch.order, epoch.start + i, lookahead)
@@ -185,7 +201,8 @@ cdef inline void lazy_loop(
                 piece = Span(ahead.first, min(ahead.first + PIECE, ahead.last))
                 prefetch_span(&epoch.tile, piece)
                 lazy_update(epoch, lazy, values + first, columns + first, PIECE, slopes, variant)
-                first, ahead.first = first + PIECE, piece.last
+                first = first + PIECE
+                ahead.first = piece.last
             prefetch_span(&epoch.tile, ahead)
             lazy_update(epoch, lazy, values + first, columns + first, last - first, slopes, variant)
             for c in range(k):

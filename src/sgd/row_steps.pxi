@@ -23,9 +23,12 @@ cdef inline void step_vector(
     RowStep* step, const real* row, const real* following, Py_ssize_t v, int pair, bint scaled,
     bint averaged
 ) noexcept nogil:
-    cdef vec along = load(row + v * LANES), x = load(following + v * LANES), kept = splat(1)
+    cdef vec along = load(row + v * LANES)
+    cdef vec x = load(following + v * LANES)
+    cdef vec kept = splat(1)
     if scaled:
-        along, x = step.metric[v] * (along - step.centre[v]), x - step.centre[v]
+        along = step.metric[v] * (along - step.centre[v])
+        x = x - step.centre[v]
     kept -= step.decay * step.metric[v] if scaled else step.decay
     # With a metric, the order that shortens the wait for the weights; without, the fewest products.
     step.score[pair] += (x * kept) * step.weights[v] if scaled else x * (kept * step.weights[v])
@@ -68,12 +71,21 @@ cdef inline void step_through_tile(
     cdef Fetch how = tile.fetch
     cdef RowStep step
     cdef vec weights[MOST_HELD]
-    cdef Py_ssize_t i, v, count = tile.count, place = epoch.layout.intercepts
-    cdef Py_ssize_t last = (held or place // LANES) - 1, rate_step = epoch.rate_step
-    step.weights, step.total = &weights[0] if held else <vec*>sgd.weights, <vec*>sgd.total
-    step.metric, step.centre = <const vec*>sgd.metric, <const vec*>epoch.centre
-    cdef double intercept = sgd.weights[place], free = sgd.metric[place], intercepts = 0
-    cdef double l2 = sgd.l2, weight_scale = epoch.weight_scale, rate, z, scaled_slope
+    cdef Py_ssize_t i, v
+    cdef Py_ssize_t count = tile.count
+    cdef Py_ssize_t place = epoch.layout.intercepts
+    cdef Py_ssize_t last = (held or place // LANES) - 1
+    cdef Py_ssize_t rate_step = epoch.rate_step
+    step.weights = &weights[0] if held else <vec*>sgd.weights
+    step.total = <vec*>sgd.total
+    step.metric = <const vec*>sgd.metric
+    step.centre = <const vec*>epoch.centre
+    cdef double intercept = sgd.weights[place]
+    cdef double free = sgd.metric[place]
+    cdef double intercepts = 0
+    cdef double rate, z, scaled_slope
+    cdef double l2 = sgd.l2
+    cdef double weight_scale = epoch.weight_scale
     cdef const double* rates = epoch.rates
     cdef const real* following
     cdef vec score = splat(0)
@@ -83,11 +95,13 @@ cdef inline void step_through_tile(
         score += (load(lines[0] + v * LANES) - step.centre[v]) * step.weights[v]
     z = total_of(score) + intercept
     for i in range(count):
-        rate, following = rates[i * rate_step], lines[min(i + 1, count - 1)]
+        rate = rates[i * rate_step]
+        following = lines[min(i + 1, count - 1)]
         scaled_slope = weighted(
             rate * weight_scale * tile.weight[i], row_terms(kind, loss, z, tile.y[i]).slope
         )
-        step.decay, step.scaled_slope = splat(rate * l2), splat(scaled_slope)
+        step.decay = splat(rate * l2)
+        step.scaled_slope = splat(scaled_slope)
         if how == NO_FETCH:
             step_row(&step, lines[i], following, following, NO_FETCH, last, scaled, averaged)
         else:
@@ -137,7 +151,8 @@ cdef int prepare_row_steps(Epoch* epoch, Arena arena) except -1:
 
 
 cdef void row_steps(Epoch* epoch) noexcept nogil:
-    cdef Py_ssize_t count, left = epoch.steps
+    cdef Py_ssize_t count
+    cdef Py_ssize_t left = epoch.steps
     while left:
         next_batch(epoch)
         count = min(epoch.tile_rows, left, epoch.order.count - epoch.start)

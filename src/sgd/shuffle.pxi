@@ -20,15 +20,19 @@ def permute(
 ):
     """Fill `out` with the next rows of the permutation of range(n), and return the new cursor."""
     require(keys.shape[0] == ROUNDS and n < (<uint64_t>1) << 58, "bad keys or length")
-    cdef int r, bits = 4
+    cdef int r
+    cdef int bits = 4
     while (<uint64_t>4) << 2 * bits < 2 * n:
         bits += 1
-    cdef uint32_t height = max((n >> bits) + 1, 16), raised
+    cdef uint32_t raised
+    cdef uint32_t height = max((n >> bits) + 1, 16)
     cdef uint64_t cells = <uint64_t>height << bits
     cdef uint32_t low[CANDIDATES]
     cdef uint32_t high[CANDIDATES]
     cdef uint64_t rows[CANDIDATES]
-    cdef Py_ssize_t i, count, filled = 0, wanted = out.shape[0]
+    cdef Py_ssize_t i, count
+    cdef Py_ssize_t filled = 0
+    cdef Py_ssize_t wanted = out.shape[0]
     cdef Py_ssize_t* target = &out[0]
     with nogil:
         while filled < wanted and cursor < cells:

@@ -54,7 +54,8 @@ cdef class SGDState:
 
     cdef void shift_intercepts(self, double* rows, Py_ssize_t count, double sign) noexcept:
         """To the frame of centred rows for a sign of 1, and back for -1."""
-        cdef Py_ssize_t i, d = self.d
+        cdef Py_ssize_t i
+        cdef Py_ssize_t d = self.d
         if self.centre is not None:
             for i in range(count):
                 rows[i * (d + 1) + d] += sign * dot(rows + i * (d + 1), &self.centre[0, 0], d)
@@ -129,7 +130,8 @@ cdef class SGDState:
         """One step along a gradient of the mean loss. It is not added to the average."""
         cdef SGDView sgd
         cdef SGDBuffers buffers = SGDBuffers()
-        cdef Py_ssize_t c, width = self.d + 1
+        cdef Py_ssize_t c
+        cdef Py_ssize_t width = self.d + 1
         self.require_shape(gradient)
         buffers.arena = Arena()
         buffers.plain = True
@@ -153,8 +155,11 @@ cdef class SGDState:
 
         The gradients are those of the mean loss alone.
         """
-        cdef Py_ssize_t c, j, d = self.d
-        cdef double step, change, intercept_change, along = 0, across = 0
+        cdef Py_ssize_t c, j
+        cdef Py_ssize_t d = self.d
+        cdef double step, change, intercept_change
+        cdef double along = 0
+        cdef double across = 0
         self.require_shape(old_theta)
         self.require_shape(new_theta)
         self.require_shape(old_gradient)
@@ -192,8 +197,11 @@ cdef class SGDBuffers:
     cdef int map_state(self, SGDView* sgd, SGDState state, bint lazily) except -1:
         self.mapped = []
         memset(sgd, 0, sizeof(SGDView))
-        sgd.rule, sgd.size = state.rule, self.layout.size
-        sgd.l2, sgd.l1, sgd.steps_taken = state.l2, state.l1, state.steps
+        sgd.rule = state.rule
+        sgd.size = self.layout.size
+        sgd.l2 = state.l2
+        sgd.l1 = state.l1
+        sgd.steps_taken = state.steps
         sgd.position = sgd.weights = self.map_array(state.weights, True)
         sgd.metric = self.map_array(state.metric, False)
         if not lazily:

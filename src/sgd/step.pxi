@@ -30,7 +30,8 @@ cdef inline void plain_step(
     cdef double* threshold = sgd.threshold
     cdef const double* metric = sgd.metric
     cdef const double* penalised = sgd.penalised
-    cdef double decay = rate * sgd.l2, l1_step = rate * sgd.l1
+    cdef double decay = rate * sgd.l2
+    cdef double l1_step = rate * sgd.l1
     cdef Py_ssize_t i
     for i in range(sgd.size):
         position[i] -= (
@@ -49,13 +50,14 @@ cdef void rule_step(
     cdef const double* weights = sgd.weights
     cdef double* position = sgd.position
     cdef double* root_metric = sgd.scratch
-    cdef double l2 = sgd.l2, decay = rate * sgd.rule.weight_decay
+    cdef double l2 = sgd.l2
+    cdef double decay = rate * sgd.rule.weight_decay
     cdef Py_ssize_t i
     for i in range(sgd.size):
         root_metric[i] = sqrt(metric[i])
     for i in range(sgd.size):
-        gradient[i] = (
-            root_metric[i] * (gradient_scale * gradient[i] + (l2 * weights[i] if penalised[i] else 0.0))
+        gradient[i] = root_metric[i] * (
+            gradient_scale * gradient[i] + (l2 * weights[i] if penalised[i] else 0.0)
         )
     cdef double* change = sgd.scratch + sgd.size
     memset(change, 0, sgd.size * sizeof(double))

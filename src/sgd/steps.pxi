@@ -55,11 +55,13 @@ cdef int choose_loop(StepJob* job, Arena arena, bint lazily) except -1:
         simple and not table.sparse and epoch.batch_size == 1 and k == 1
         and epoch.loss.kind != SOFTMAX and epoch.sgd.l1 == 0
     ):
-        job.loop, epoch.tile_rows = BY_ROW, clamp((1 << 16) // table.d, 1, 64)
+        job.loop = BY_ROW
+        epoch.tile_rows = clamp((1 << 16) // table.d, 1, 64)
         prepare_row_steps(epoch, arena)
     else:
         job.loop = BY_BATCH
-        epoch.gradient, epoch.intercepts = arena.doubles(epoch.layout.size), arena.doubles(k)
+        epoch.gradient = arena.doubles(epoch.layout.size)
+        epoch.intercepts = arena.doubles(k)
         if by_column:
             epoch.tile_rows = min(rows_per_column_tile(table), table.n)
     return prepare_tile(&epoch.tile, arena, table, epoch.tile_rows, k, by_column)

@@ -63,8 +63,10 @@ cdef inline void apply_rule_of_kind(
     int kind, Rule rule, real rate, real* params, const real* gradient, real* first, real* second,
     Py_ssize_t count
 ) noexcept nogil:
-    cdef real keep_first = <real>rule.first_decay, add_first = <real>(1 - rule.first_decay)
-    cdef real keep_second = <real>rule.second_decay, add_second = <real>(1 - rule.second_decay)
+    cdef real keep_first = <real>rule.first_decay
+    cdef real add_first = <real>(1 - rule.first_decay)
+    cdef real keep_second = <real>rule.second_decay
+    cdef real add_second = <real>(1 - rule.second_decay)
     cdef real keep = <real>(1 - rate * rule.weight_decay)
     cdef real g, move
     cdef Py_ssize_t i
@@ -140,10 +142,12 @@ cdef int update_arrays(
         moments.shape[0] == kept and moments.shape[1] == job.count,
         "state was made by another optimizer or for other parameters",
     )
-    job.params, job.gradient = &params[0], &gradient[0]
+    job.params = &params[0]
+    job.gradient = &gradient[0]
     job.first = job.second = &params[0]  # placeholders that a rule without moments never reads
     if kept:
-        job.first, job.second = &moments[0, 0], &moments[kept - 1, 0]
+        job.first = &moments[0, 0]
+        job.second = &moments[kept - 1, 0]
     job.block = round_up(max(job.count // 16, SMALLEST_BLOCK), CACHE_LINE)
     parallel_for(update_block, job, (job.count + job.block - 1) // job.block, threads)
     return 0
@@ -155,7 +159,9 @@ def update(
 ):
     """One in-place step on flat float32 or float64 arrays."""
     cdef Update job
-    job.rule, job.rate, job.is_float32 = rule.rule, rate, params.itemsize == sizeof(float)
+    job.rule = rule.rule
+    job.rate = rate
+    job.is_float32 = params.itemsize == sizeof(float)
     set_bias_correction(&job.rule, step)
     if job.is_float32:
         update_arrays[float](&job, params, gradient, moments, threads)

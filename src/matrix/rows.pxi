@@ -32,6 +32,15 @@ cdef inline bint is_column_major(const Table* table) noexcept nogil:
     return not table.sparse and table.row_step == item_size(table.is_float32)
 
 
+cdef inline double target_of(const Table* table, Py_ssize_t row) noexcept nogil:
+    """For a table with one output."""
+    return (<const float*>table.y)[row] if table.y_is_float32 else (<const double*>table.y)[row]
+
+
+cdef inline double weight_of(const Table* table, Py_ssize_t row) noexcept nogil:
+    return table.weights[row] if table.weights != NULL else 1.0
+
+
 cdef class Rows:
     """A borrowed X with its targets and weights. `dense_rows` and `csr_rows` make one."""
 

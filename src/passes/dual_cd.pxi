@@ -27,8 +27,8 @@ cdef inline void dual_cd_rows(
         row = job.order.rows[position]
         first = table.starts[row]
         length = table.starts[row + 1] - table.starts[row]
-        y = (<const float*>table.y)[row] if table.y_is_float32 else (<const double*>table.y)[row]
-        weight = table.weights[row] if table.weights != NULL else 1.0
+        y = target_of(table, row)
+        weight = weight_of(table, row)
         loss.width = weight * (job.scale * job.norms[row] + job.intercept_scale)
         z = job.theta[table.d] + loss.width * job.slopes[row]
         sparse_row_product(values + first, columns + first, length, job.theta, &z, False, False)

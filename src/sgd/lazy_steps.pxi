@@ -149,10 +149,9 @@ cdef inline void lazy_slopes(
     if size == 1 and k == 1:  # a tile would cost more than a short row does
         score_row(epoch, lazy, values, columns, epoch.start, &z, variant)
         row = row_at(epoch.order, epoch.start)
-        y = (<const float*>table.y)[row] if table.y_is_float32 else (<const double*>table.y)[row]
+        y = target_of(table, row)
         lazy.slopes[0] = weighted(
-            table.weights[row] if table.weights != NULL else 1.0,
-            row_terms(epoch.loss.kind, epoch.loss, z, y).slope,
+            weight_of(table, row), row_terms(epoch.loss.kind, epoch.loss, z, y).slope
         )
         return
     while done < size:

@@ -7,9 +7,22 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, fabs, sqrt
 
 cdef enum:
-    MOST_ROUNDS = 100
-    SWEEPS = 10  # of coordinate descent in a round, and one more for every ten coefficients
+    MOST_ROUNDS = 100  # a safeguard: the rounds end once the zeros are optimal
+    SWEEPS = 10  # of coordinate descent in a round, at most
+    COEFFICIENTS_PER_SWEEP = 10  # one more sweep for so many, as Newton steps grow dearer
     STABLE_SWEEPS = 3  # without a change of sign, after which a Newton step does better
+
+# The rest allow for rounding. The twin of a column in use sits on its L1 threshold: a gradient
+# must pass that by the first margin to let it in, and by the wider one to ask for another round.
+cdef double ENTRY_MARGIN = 1e-10
+cdef double OPTIMALITY_MARGIN = 1e-9
+cdef double CENTRING_ERROR = 1e-14  # of a curvature: centring cancels digits, and must not leave 0
+cdef double TWIN_RIDGE = 1e-13  # on the unit diagonal: twin columns would leave the matrix singular
+cdef double FIRST_RIDGE = 1e-15  # tried for a factorisation: a few units in the last place
+cdef double RIDGE_GROWTH = 100  # after each failure, so that there are few of them
+
+# Fractions of a Newton step that are tried in turn. The longer, the more coefficients it zeroes.
+cdef double[3] TRIAL_LENGTHS = [1.0, 0.25, 0.05]
 
 cdef struct Lasso:
     # Scaled so that the matrix has a unit diagonal. `gradient` is the quadratic's own, at x.
@@ -29,7 +42,7 @@ cdef struct Lasso:
 cdef void coordinate_descent(Lasso* lasso) noexcept nogil:
     cdef Py_ssize_t j
     cdef Py_ssize_t d = lasso.size
-    cdef Py_ssize_t sweeps = SWEEPS + lasso.size // 10
+    cdef Py_ssize_t sweeps = SWEEPS + lasso.size // COEFFICIENTS_PER_SWEEP
     cdef double* x = lasso.x
     cdef double moved, curvature
     cdef int stable = 0
@@ -37,8 +50,7 @@ cdef void coordinate_descent(Lasso* lasso) noexcept nogil:
         sweeps -= 1
         stable += 1
         for j in range(d):
-            # The twin of a column in use sits on the threshold; rounding must not let it in.
-            if x[j] == 0 and fabs(lasso.gradient[j]) <= lasso.l1[j] * (1 + 1e-10):
+            if x[j] == 0 and fabs(lasso.gradient[j]) <= lasso.l1[j] * (1 + ENTRY_MARGIN):
                 continue
             curvature = lasso.matrix[j * d + j]
             moved = soft_threshold(x[j] - lasso.gradient[j] / curvature, lasso.l1[j] / curvature)
@@ -52,7 +64,7 @@ cdef void factor_support(Lasso* lasso, Py_ssize_t count) noexcept nogil:
     """With the least ridge that lets the factorisation through."""
     cdef Py_ssize_t a, b
     cdef const double* row
-    cdef double ridge = 1e-15
+    cdef double ridge = FIRST_RIDGE
     while True:
         for a in range(count):
             row = lasso.matrix + lasso.support[a] * lasso.size
@@ -61,7 +73,7 @@ cdef void factor_support(Lasso* lasso, Py_ssize_t count) noexcept nogil:
             lasso.factor[a * count + a] *= 1 + ridge
         if cholesky(lasso.factor, count) or ridge >= 1:
             return
-        ridge *= 100
+        ridge *= RIDGE_GROWTH
 
 
 cdef inline double zero_crossing(const Lasso* lasso, Py_ssize_t a) noexcept nogil:
@@ -112,10 +124,9 @@ cdef bint newton_step(Lasso* lasso) noexcept nogil:
     for a in range(count):
         first_crossing = min(first_crossing, zero_crossing(lasso, a))
     # Zero as many as still lowers the cost; going only to the first crossing always does.
-    cdef double[3] lengths = [1.0, 0.25, 0.05]
     for a in range(3):
-        if lengths[a] > first_crossing:
-            clip_step(lasso, count, lengths[a])
+        if TRIAL_LENGTHS[a] > first_crossing:
+            clip_step(lasso, count, TRIAL_LENGTHS[a])
             if change_in_cost(lasso, count) < 0:
                 break
     else:
@@ -130,7 +141,7 @@ cdef bint newton_step(Lasso* lasso) noexcept nogil:
 cdef bint zeros_are_optimal(const Lasso* lasso) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(lasso.size):
-        if lasso.x[j] == 0 and fabs(lasso.gradient[j]) > lasso.l1[j] * (1 + 1e-9):
+        if lasso.x[j] == 0 and fabs(lasso.gradient[j]) > lasso.l1[j] * (1 + OPTIMALITY_MARGIN):
             return False
     return True
 
@@ -190,9 +201,8 @@ def minimise_l1_model(
     for a in range(size):
         j = free[a]
         mean[a] = hessian[last, j] / intercept_curvature
-        # Centring cancels digits, which must not leave a curvature of zero or less.
         variance = max(hessian[j, j] - mean[a] * hessian[last, j], 0.0)
-        scale[a] = 1 / sqrt(variance + 1e-14 * hessian[j, j] + least_curvature[j])
+        scale[a] = 1 / sqrt(variance + CENTRING_ERROR * hessian[j, j] + least_curvature[j])
         lasso.l1[a] = l1[j] * scale[a]
         lasso.x[a] = theta[j] / scale[a]
         lasso.gradient[a] = (gradient[j] - mean[a] * gradient[last]) * scale[a]
@@ -201,7 +211,7 @@ def minimise_l1_model(
         for b in range(size):
             variance = hessian[j, free[b]] - hessian[last, j] * mean[b]
             lasso.matrix[a * size + b] = variance * scale[a] * scale[b]
-        lasso.matrix[a * size + a] = 1 + 1e-13  # twin columns would leave it singular
+        lasso.matrix[a * size + a] = 1 + TWIN_RIDGE
 
     solve_lasso(&lasso, arena)
     theta[last] -= gradient[last] / intercept_curvature

@@ -4,7 +4,12 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 cdef enum:
+    # More pairs save passes, but cost as much as passes do when there are many parameters.
     MOST_PAIRS = 30
+    MEDIUM_SIZE = 5000  # parameters, from which on there are MEDIUM_PAIRS
+    MEDIUM_PAIRS = 10
+    LARGE_SIZE = 100000
+    LARGE_PAIRS = 5
 
 
 cdef class LBFGSHistory:
@@ -17,8 +22,12 @@ cdef class LBFGSHistory:
     cdef double curvatures[MOST_PAIRS + 1]
 
     def __cinit__(self, Py_ssize_t size, Py_ssize_t threads):
-        # More pairs save passes, but cost as much as passes do when there are many parameters.
-        self.length = MOST_PAIRS if size < 5000 else 10 if size < 100000 else 5
+        if size < MEDIUM_SIZE:
+            self.length = MOST_PAIRS
+        elif size < LARGE_SIZE:
+            self.length = MEDIUM_PAIRS
+        else:
+            self.length = LARGE_PAIRS
         self.arena = Arena()
         self.size = size
         self.threads = threads

@@ -8,7 +8,8 @@ from libc.math cimport fabs
 import numpy
 
 cdef enum:
-    VECTOR_BLOCK = 1 << 13
+    VECTOR_BLOCK = 1 << 13  # entries updated at a time, so that the dot product finds them in cache
+    BLOCKS_PER_THREAD = 2  # at least, so that short vectors start no threads
 
 cdef struct AxpyDot:
     # target += factor * source, then target . probe, summed by blocks
@@ -52,7 +53,7 @@ cdef double axpy_dot(
     if blocks == 1:  # too short to be worth releasing the GIL
         axpy_dot_block(&job, 0, 0)
     else:
-        parallel_for(axpy_dot_block, &job, blocks, min(threads, blocks // 2))
+        parallel_for(axpy_dot_block, &job, blocks, min(threads, blocks // BLOCKS_PER_THREAD))
     for block in range(blocks):
         total += job.sums[block]
     return total

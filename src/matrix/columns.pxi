@@ -1,9 +1,10 @@
 # The columns that a sparse chunk has.
 
+from libc.limits cimport INT_MAX
 from libc.stdint cimport uint64_t
 
 cdef enum:
-    WORD = 64
+    WORD = 64  # bits in a word of the bitmap
 
 
 cdef inline Py_ssize_t count_ones(uint64_t word) noexcept nogil:
@@ -39,7 +40,7 @@ def renumber_columns(
     cdef Py_ssize_t count = 0
     cdef Py_ssize_t words = table.d // WORD + 1
     require(table.sparse and ranks.shape[0] == table.stored, "need a rank for each entry")
-    require(table.stored + also.shape[0] <= used.shape[0] < 2147483647, "no room for the columns")
+    require(table.stored + also.shape[0] <= used.shape[0] < INT_MAX, "no room for the columns")
     cdef Arena arena = Arena()
     cdef uint64_t* marks = <uint64_t*>arena.zeros(words)
     cdef Py_ssize_t* before = <Py_ssize_t*>arena.doubles(words)

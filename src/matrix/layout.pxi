@@ -4,6 +4,9 @@
 # several outputs store the transpose, so that one entry of X meets all its outputs in one place.
 # With one output they use Python's arrays as they are, which may be far larger than the rows.
 
+cdef enum:
+    TRANSPOSED_COLUMNS = 32  # at a time: a transpose must stay in cache
+
 cdef struct Layout:
     Py_ssize_t k, d, size
     Py_ssize_t output_step, column_step, intercepts
@@ -34,7 +37,7 @@ cdef void convert_layout(
     cdef Py_ssize_t start = 0
     cdef Py_ssize_t d = layout.d
     cdef Py_ssize_t step = layout.column_step
-    cdef Py_ssize_t stretch = d if step == 1 else 32  # a transpose must stay in cache
+    cdef Py_ssize_t stretch = d if step == 1 else TRANSPOSED_COLUMNS
     cdef double* here
     cdef double* there
     while start < d:

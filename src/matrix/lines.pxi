@@ -44,7 +44,7 @@ cdef inline void dot_outputs(
     const real** lines, Lookahead ahead, Py_ssize_t count, Py_ssize_t vectors,
     const double* factors, Py_ssize_t factor_step, double* out, Py_ssize_t out_step, int n_outputs
 ) noexcept nogil:
-    cdef double sums[GROUP * STRETCH * 4]
+    cdef double sums[GROUP * STRETCH * 4]  # a folded vector has at most four lanes
     cdef Py_ssize_t c, i, some
     cdef Py_ssize_t first = 0
     cdef Py_ssize_t lanes = folded_lanes()

@@ -2,6 +2,12 @@
 
 from libc.math cimport sqrt
 
+# Usable mean squares, some orders of magnitude inside the range of float64.
+cdef double LARGEST_SQUARE = 1e290
+cdef double SMALLEST_SQUARE = 1e-290
+# Of the mean square: a smaller variance is within the rounding of the subtraction that gives it.
+cdef double LEAST_RELATIVE_VARIANCE = 1e-15
+
 cdef struct MomentSums:
     vec nonzero, first, second
 
@@ -85,10 +91,10 @@ cdef inline Py_ssize_t centre_sums(
     for j in range(d):
         offset = sums[j * column_step + step] / weight
         square = sums[j * column_step + 2 * step] / weight
-        is_usable = (square < 1e290) & ((square > 1e-290) | (offset == 0))
+        is_usable = (square < LARGEST_SQUARE) & ((square > SMALLEST_SQUARE) | (offset == 0))
         extreme = min(extreme, d if is_usable else j)
         out[d + j] = pivot[j] + offset
-        out[2 * d + j] = max(square - offset * offset, 1e-15 * square)
+        out[2 * d + j] = max(square - offset * offset, LEAST_RELATIVE_VARIANCE * square)
     return extreme if extreme < d else -1
 
 

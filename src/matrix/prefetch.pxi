@@ -2,7 +2,8 @@
 
 cdef enum:
     CACHED_BYTES = 1 << 23  # a table this small gains nothing from prefetching
-    UNCACHED_BYTES = 1 << 26  # and one this large will not be in cache for the next pass
+    SCATTERED_CACHED_BYTES = 1 << 20  # the same for random reads, which hardware cannot foresee
+    UNCACHED_BYTES = 1 << 26  # a table this large will not be in cache for the next pass
 
 cdef enum Fetch:
     NO_FETCH
@@ -64,4 +65,5 @@ cdef inline Fetch fetch_for(const Table* table, Order order) noexcept nogil:
     cdef Py_ssize_t size = entries * item_size(table.is_float32)
     if size > UNCACHED_BYTES and streaming_is_safe:
         return STREAM
-    return KEEP if size > CACHED_BYTES // (1 if order.rows == NULL else 8) else NO_FETCH
+    cdef Py_ssize_t cached = CACHED_BYTES if order.rows == NULL else SCATTERED_CACHED_BYTES
+    return KEEP if size > cached else NO_FETCH

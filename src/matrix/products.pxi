@@ -1,6 +1,10 @@
 # The two products of a tile with the parameters: scores (X w) and their transpose (X' r).
 # A column-major tile is the transpose of a row-major one, so it swaps the two loops over lines.
 
+cdef enum:
+    STREAMED_COLUMNS = 8  # read together: the hardware streams only a few columns at a time
+    ENTRIES_AHEAD = 8  # how early a sparse entry's parameters are prefetched, with several outputs
+
 
 cdef inline void row_product(
     Tile* tile, const real** lines, const Layout* layout, double* params, double* per_row,
@@ -58,12 +62,12 @@ cdef void column_product(
     if transposed:
         dot_lines(lines, none, d, count, per_row, capacity, k, params, step)
         return
-    while j < d:  # the hardware streams only a few columns at a time
+    while j < d:
         axpy_lines(
-            lines + j, none, min(d - j, 8), count,
+            lines + j, none, min(d - j, STREAMED_COLUMNS), count,
             Factors(values=params + j, output_step=step, line_step=1), k, per_row, capacity, False,
         )
-        j += 8
+        j += STREAMED_COLUMNS
 
 
 cdef inline double entry(const real* values, Py_ssize_t t, bint squared) noexcept nogil:
@@ -103,8 +107,8 @@ cdef inline void sparse_row_products(
     cdef vec x
     cdef vec* column
     for t in range(length):
-        for v in range(0 if t + 8 >= length else (step - 1) // 8 + 1):
-            prefetch(params + columns[t + 8] * step + 8 * v)
+        for v in range(0 if t + ENTRIES_AHEAD >= length else (step - 1) // MOST_LANES + 1):
+            prefetch(params + columns[t + ENTRIES_AHEAD] * step + MOST_LANES * v)
         x = splat(entry(values, t, squared))
         column = <vec*>(params + columns[t] * step)
         for v in range(step // LANES):

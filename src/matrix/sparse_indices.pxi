@@ -2,6 +2,9 @@
 
 from libc.string cimport memset
 
+cdef enum:
+    INDICES_PER_BLOCK = 1 << 20  # so that only large matrices start threads
+
 cdef struct Inspection:
     const char* columns
     const long long* starts
@@ -53,7 +56,7 @@ def inspect_indices(Rows rows, Py_ssize_t threads):
     job.n = rows.table.n
     job.d = rows.table.d
     job.long_indices = rows.table.long_indices
-    job.rows_per_block = (1 << 20) // row_length(&rows.table) + 1
+    job.rows_per_block = INDICES_PER_BLOCK // row_length(&rows.table) + 1
     cdef Py_ssize_t blocks = (job.n + job.rows_per_block - 1) // job.rows_per_block
     parallel_for(inspect_block, &job, blocks, threads)
     return atomic_load(&job.outside) > 0, atomic_load(&job.unordered) > 0

@@ -7,8 +7,13 @@
 from libc.string cimport memcpy
 
 cdef enum:
-    TILE_BYTES = 1 << 14
-    MOST_TILE_ROWS = 64
+    TILE_BYTES = 1 << 14  # of dense rows: they must still be in the L1 cache for their second read
+    MOST_TILE_ROWS = 64  # bounds the scratch for narrow rows
+    # Prefetching runs a tile's worth of bytes ahead, within these bounds on the number of rows.
+    LEAST_DENSE_LOOKAHEAD = 4
+    LEAST_SPARSE_LOOKAHEAD = 2
+    MOST_SPARSE_LOOKAHEAD = 16
+    SPARSE_LOOKAHEAD_BYTES = 1 << 12  # of values alone: their indices are fetched as well
 
 cdef struct Tile:
     const Table* table
@@ -41,16 +46,19 @@ cdef int prepare_tile(
 ) except -1:
     cdef Py_ssize_t item = item_size(table.is_float32)
     cdef Py_ssize_t d = table.d
-    capacity = round_up(capacity, 8)
+    capacity = round_up(capacity, MOST_LANES)
     cdef Py_ssize_t lines = max(capacity, d) if by_column else capacity
     tile.table = table
     tile.capacity = capacity
     tile.k = k
     tile.by_column = by_column
     tile.width = padded(d + 1)
-    tile.lookahead = clamp(TILE_BYTES // (d * item), 4, MOST_TILE_ROWS)
+    tile.lookahead = clamp(TILE_BYTES // (d * item), LEAST_DENSE_LOOKAHEAD, MOST_TILE_ROWS)
     if table.sparse:
-        tile.lookahead = clamp(TILE_BYTES // 4 // (row_length(table) * item), 2, 16)
+        tile.lookahead = clamp(
+            SPARSE_LOOKAHEAD_BYTES // (row_length(table) * item), LEAST_SPARSE_LOOKAHEAD,
+            MOST_SPARSE_LOOKAHEAD,
+        )
     tile.read_twice = True
     tile.first_copied = table.n
     tile.in_place = (

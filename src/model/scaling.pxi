@@ -3,8 +3,11 @@
 import numpy
 
 cdef enum:
-    NO_EXPONENT = 2047
-    EXPONENTS = 2048
+    EXPONENTS = 2048  # that a float64 can have
+    NO_EXPONENT = 2047  # that of infinity, which no metric has
+
+# Keeps tidy values off the boundaries between powers of four, where rounding would decide.
+cdef double OFF_BOUNDARY = 0.707
 
 
 cdef inline Py_ssize_t exponent_of(double metric) noexcept nogil:
@@ -23,6 +26,7 @@ cdef inline double power_of_four_near(double x) noexcept nogil:
 
 
 cdef inline bint is_rare(double nonzero, double rows) noexcept nogil:
+    """Whether a column is mostly zero."""
     return 2 * nonzero < rows
 
 
@@ -55,8 +59,7 @@ def standardise(
         for i in range(count):
             spread = spreads[i]
             nonzero = moments[0, start + i]
-            # The odd factor keeps tidy values off the boundaries, where rounding would decide.
-            size = power_of_four_near(0.707 * (spread * rows / max(nonzero, 1.0) + penalty))
+            size = power_of_four_near(OFF_BOUNDARY * (spread * rows / max(nonzero, 1.0) + penalty))
             size = 1 / (size if is_rare(nonzero, rows) else spread + penalty)
             metric[start + i] = size if spread > 0 else 0.0
         length += dot(&metric[start], spreads, count)

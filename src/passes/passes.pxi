@@ -17,9 +17,36 @@ cdef enum PassMode:
 
 cdef enum:
     # Work is counted in entries of a dense X read once: about a fifth of a nanosecond each.
-    LARGEST_BLOCK = 1 << 21
-    WORK_PER_THREAD = 1 << 16
-    WORK_BETWEEN_SIGNALS = 1 << 26
+    LARGEST_BLOCK = 1 << 21  # under half a millisecond, so that threads finish together
+    WORK_PER_THREAD = 1 << 16  # at least: about ten microseconds
+    WORK_BETWEEN_SIGNALS = 1 << 26  # for each thread: Ctrl-C is seen in about ten milliseconds
+    ENOUGH_BLOCKS = 16  # to share among threads; there are more only to stay under LARGEST_BLOCK
+    MOST_PARTIAL_SUMS = 1 << 20  # for each thread in a wave, which bounds their memory
+    # Each block clears and adds its own sums, which must stay a small part of its work.
+    WORK_PER_SUM = 64
+    WORK_PER_SUM_OF_TWO_BLOCKS = 4  # less, since the first split lets a second thread in
+
+cdef enum:
+    # Rough costs in that unit. They only size the blocks and count the threads.
+    SPARSE_ENTRY_WORK = 4  # it also reads an index, and a parameter out of order
+    OUTPUTS_PER_READ = 3  # so many outputs cost as much again, since they share each load
+    SQUARED_LOSS_WORK = 8  # for each score
+    OTHER_LOSS_WORK = 16
+    SPARSE_GRAM_WORK = 2  # for each pair of a row's entries
+    DENSE_GRAM_PAIRS = 16  # pairs to the unit
+
+cdef enum:
+    # Rows in a tile. Dense ones fill TILE_BYTES, but wide ones must still share the fixed costs.
+    SPARSE_TILE_ROWS = 16
+    LEAST_SQUARED_ROWS = 4  # one GROUP of lines
+    LEAST_LOSS_ROWS = 8  # a dearer loss needs a whole vector of scores
+    LEAST_MOMENT_ROWS = 12  # three sums for each column are dear to load and store
+    LEAST_MULTI_OUTPUT_ROWS = 32  # every output's parameters are read once for each tile
+    # Column-major tiles: stretches long enough to stream well, in cache for their second read.
+    COLUMN_TILE_ENTRIES = 1 << 16
+    COLUMN_TILE_UNIT = 64
+    LEAST_COLUMN_TILE_ROWS = 256
+    MOST_COLUMN_TILE_ROWS = 1024
 
 cdef struct Pass:
     PassMode mode
@@ -110,21 +137,25 @@ cdef void pass_over_block(void* context, Py_ssize_t block, Py_ssize_t thread) no
 
 
 cdef Py_ssize_t work_per_row(const Table* table, Py_ssize_t k, int loss_kind) noexcept nogil:
-    cdef Py_ssize_t entries = row_length(table) * (4 if table.sparse else 1)
-    return entries * (1 + k // 3) + k * (8 if loss_kind == SQUARED else 16)
+    cdef Py_ssize_t entries = row_length(table) * (SPARSE_ENTRY_WORK if table.sparse else 1)
+    cdef Py_ssize_t loss_work = SQUARED_LOSS_WORK if loss_kind == SQUARED else OTHER_LOSS_WORK
+    return entries * (1 + k // OUTPUTS_PER_READ) + k * loss_work
 
 
 cdef Py_ssize_t rows_per_tile(const Table* table, Py_ssize_t k, int loss_kind) noexcept nogil:
     """Few enough that the next rows keep arriving while these are worked on."""
     if table.sparse:
-        return 16
-    cdef Py_ssize_t rows = TILE_BYTES // (table.d * item_size(table.is_float32) + 1) // 8 * 8
-    return clamp(rows, 32 if k > 1 else 4 if loss_kind == SQUARED else 8, MOST_TILE_ROWS)
+        return SPARSE_TILE_ROWS
+    cdef Py_ssize_t rows = TILE_BYTES // (table.d * item_size(table.is_float32) + 1)
+    cdef Py_ssize_t least = LEAST_SQUARED_ROWS if loss_kind == SQUARED else LEAST_LOSS_ROWS
+    if k > 1:
+        least = LEAST_MULTI_OUTPUT_ROWS
+    return clamp(rows // MOST_LANES * MOST_LANES, least, MOST_TILE_ROWS)
 
 
 cdef Py_ssize_t rows_per_column_tile(const Table* table) noexcept nogil:
-    """Long enough stretches to stream well, in a tile that stays in cache for its second read."""
-    return clamp((1 << 16) // table.d // 64 * 64, 256, 1024)
+    cdef Py_ssize_t rows = COLUMN_TILE_ENTRIES // table.d // COLUMN_TILE_UNIT * COLUMN_TILE_UNIT
+    return clamp(rows, LEAST_COLUMN_TILE_ROWS, MOST_COLUMN_TILE_ROWS)
 
 
 cdef Py_ssize_t plan_pass(Pass* job, bint by_column) noexcept nogil:
@@ -136,23 +167,27 @@ cdef Py_ssize_t plan_pass(Pass* job, bint by_column) noexcept nogil:
     cdef Py_ssize_t row_work = work_per_row(table, k, job.loss.kind)
     job.tile_rows = rows_per_tile(table, k, job.loss.kind)
     if job.mode == GRAM:
-        row_work += length * length * 2 if table.sparse else length * length // 16
+        if table.sparse:
+            row_work += length * length * SPARSE_GRAM_WORK
+        else:
+            row_work += length * length // DENSE_GRAM_PAIRS
         job.tile_rows = MOST_TILE_ROWS
     elif by_column:
         job.tile_rows = rows_per_column_tile(table)
     elif is_column_major(table):
         job.tile_rows = MOST_TILE_ROWS
-    elif job.mode == MOMENTS:  # three sums for each column are dear to load and store
-        job.tile_rows = max(job.tile_rows, 12)
+    elif job.mode == MOMENTS:
+        job.tile_rows = max(job.tile_rows, LEAST_MOMENT_ROWS)
     job.tile_rows = clamp(count, 1, job.tile_rows)
     cdef Py_ssize_t blocks = 1
     cdef Py_ssize_t work = row_work * count
-    # Each block clears and adds its own sums, which must stay a small part of its work.
-    while work // blocks >= 2 * max(SMALLEST_BLOCK, (64 if blocks > 1 else 4) * job.size):
-        if blocks >= 16 and work // blocks <= LARGEST_BLOCK:
+    cdef Py_ssize_t work_per_sum = WORK_PER_SUM_OF_TWO_BLOCKS
+    while work // blocks >= 2 * max(SMALLEST_BLOCK, work_per_sum * job.size):
+        if blocks >= ENOUGH_BLOCKS and work // blocks <= LARGEST_BLOCK:
             break
         blocks *= 2
-    job.block_rows = round_up(max((count + blocks - 1) // blocks, 1), 8)
+        work_per_sum = WORK_PER_SUM
+    job.block_rows = round_up(max((count + blocks - 1) // blocks, 1), MOST_LANES)
     return job.block_rows * row_work
 
 
@@ -165,7 +200,7 @@ cdef double* run_pass(Pass* job, Arena arena, Py_ssize_t threads) except NULL:
     cdef Py_ssize_t size = partial_size(job)
     cdef Py_ssize_t blocks = max((job.stop - job.start - 1) // job.block_rows, 0) + 1
     threads = clamp(threads, 1, min(blocks, blocks * block_work // WORK_PER_THREAD, MOST_THREADS))
-    cdef Py_ssize_t wave = min(WORK_BETWEEN_SIGNALS // block_work, (1 << 20) // size)
+    cdef Py_ssize_t wave = min(WORK_BETWEEN_SIGNALS // block_work, MOST_PARTIAL_SUMS // size)
     wave = min(max(wave, 1) * threads, blocks)
     job.tiles = <Tile*>arena.take(threads * sizeof(Tile))
     for i in range(threads):

@@ -30,9 +30,9 @@ cdef extern from * nogil:
 ctypedef void (*Task)(void* context, Py_ssize_t block, Py_ssize_t thread) noexcept nogil
 
 cdef enum:
-    MOST_THREADS = 64
-    IDLE_SPINS = 4000
-    SMALLEST_BLOCK = 1 << 14
+    MOST_THREADS = 64  # sizes the arrays that have an entry for each thread
+    IDLE_SPINS = 4000  # yields after which a helper ends: about a millisecond
+    SMALLEST_BLOCK = 1 << 14  # entries read: a few microseconds, to be worth claiming
 
 cdef struct ThreadPool:
     atomic_long in_use, threads, unclaimed, front, back, finished

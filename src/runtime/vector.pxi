@@ -34,9 +34,10 @@ ctypedef fused index:
     long long
 
 cdef enum:
-    CACHE_LINE = 64
-    GROUP = 4  # lines or outputs that share each load
-    STRETCH = 64  # lines whose lane sums are folded together
+    CACHE_LINE = 64  # bytes
+    MOST_LANES = 8  # in a vector of the widest build; as many doubles fill a cache line
+    GROUP = 4  # lines or outputs that share each load: 4 x 4 sums take half of AVX-512's registers
+    STRETCH = 64  # terms that a loop gathers on the stack before it sums them
 
 
 cdef inline void prefetch(const void* address) noexcept nogil:

@@ -1,6 +1,12 @@
 # The running numbers of lazy steps.
 
+from libc.limits cimport INT_MAX
 from libc.string cimport memset
+
+# The groups are flushed when a factor falls below this, long before v could overflow.
+cdef double LEAST_FACTOR = 1e-50
+# The total cancels to `factor` times its parts, so with averaging: four digits lost at most.
+cdef double LEAST_AVERAGED_FACTOR = 1e-4
 
 cdef struct LazyState:
     Py_ssize_t groups
@@ -53,7 +59,7 @@ cdef int prepare_lazy(LazyState* lazy, Arena arena, const Epoch* epoch) except -
     cdef Py_ssize_t j, i, group
     cdef Py_ssize_t d = epoch.layout.d
     cdef Py_ssize_t k = epoch.layout.k
-    require(d < 2147483647, "too many columns for lazy steps")
+    require(d < INT_MAX, "too many columns for lazy steps")
     cdef int* group_of = <int*>arena.take(2 * d * sizeof(int))
     cdef Py_ssize_t groups = group_columns(epoch, group_of, group_of + d)
     cdef double* metric = arena.zeros(6 * groups)  # then the five other numbers of each group
@@ -69,7 +75,7 @@ cdef int prepare_lazy(LazyState* lazy, Arena arena, const Epoch* epoch) except -
     lazy.slopes = arena.doubles(epoch.batch_size * k)
     lazy.padded_slopes = arena.zeros(padded(k))
     lazy.offsets = arena.zeros(padded(k))
-    lazy.is_large = epoch.layout.size * sizeof(double) > CACHED_BYTES // 8
+    lazy.is_large = epoch.layout.size * sizeof(double) > SCATTERED_CACHED_BYTES
     for group in range(groups):
         i = group_of[d + group] * epoch.layout.column_step
         metric[group] = epoch.sgd.metric[i]
@@ -121,8 +127,7 @@ cdef inline void decay_groups(
     cdef double inverse
     cdef double decay = rate * epoch.sgd.l2
     cdef double l1_step = rate * epoch.sgd.l1
-    # The total cancels to `factor` times its parts, so it must be flushed much sooner.
-    cdef double smallest = 1e-4 if epoch.sgd.total != NULL else 1e-50
+    cdef double smallest = LEAST_AVERAGED_FACTOR if epoch.sgd.total != NULL else LEAST_FACTOR
     cdef double* factor = lazy.factor
     cdef const double* metric = lazy.metric
     cdef Py_ssize_t group

@@ -8,7 +8,8 @@
 from libc.string cimport memcpy
 
 cdef enum:
-    PIECE = 16
+    PIECE = 16  # entries prefetched at a time: asking for a whole long row would stall on memory
+    ROWS_AHEAD = 2  # how early the parameters that a row touches are prefetched
 
 
 cdef inline double lazy_term(
@@ -113,8 +114,8 @@ cdef inline void score_row(
     cdef const long long* starts = epoch.table.starts
     cdef Py_ssize_t c, t, row, first
     cdef Py_ssize_t step = epoch.layout.column_step if variant & MULTI_OUTPUT else 1
-    if lazy.is_large and position + 2 < epoch.order.count:
-        row = row_at(epoch.order, position + 2)
+    if lazy.is_large and position + ROWS_AHEAD < epoch.order.count:
+        row = row_at(epoch.order, position + ROWS_AHEAD)
         for t in range(starts[row], starts[row + 1]):
             first = columns[t] * step
             prefetch_range(<char*>epoch.sgd.position, first, first + step, sizeof(double))
@@ -195,7 +196,6 @@ cdef inline void lazy_loop(
             ahead = entries_ahead(&epoch.table, epoch.order, epoch.start + i, lookahead)
             if not variant & MULTI_OUTPUT and slopes[0] == 0:  # most rows, for a hinge loss
                 last = first
-            # A piece at a time: asking for a whole long row at once would stall on memory.
             while first + PIECE < last:
                 piece = Span(ahead.first, min(ahead.first + PIECE, ahead.last))
                 prefetch_span(&epoch.tile, piece)

@@ -6,8 +6,10 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 cdef enum:
-    ROUNDS = 6
+    ROUNDS = 6  # of the network, each with a key from Python
     CANDIDATES = 256  # at a time, and the fewest in all: small networks mix poorly
+    LEAST_BITS = 4  # of the grid's width, which with the least height gives that many cells
+    LEAST_HEIGHT = 16
 
 
 cdef inline uint32_t round_function(uint32_t half, uint32_t key) noexcept nogil:
@@ -21,11 +23,11 @@ def permute(
     """Fill `out` with the next rows of the permutation of range(n), and return the new cursor."""
     require(keys.shape[0] == ROUNDS and n < (<uint64_t>1) << 58, "bad keys or length")
     cdef int r
-    cdef int bits = 4
+    cdef int bits = LEAST_BITS
     while (<uint64_t>4) << 2 * bits < 2 * n:
         bits += 1
     cdef uint32_t raised
-    cdef uint32_t height = max((n >> bits) + 1, 16)
+    cdef uint32_t height = max((n >> bits) + 1, LEAST_HEIGHT)
     cdef uint64_t cells = <uint64_t>height << bits
     cdef uint32_t low[CANDIDATES]
     cdef uint32_t high[CANDIDATES]

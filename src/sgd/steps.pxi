@@ -4,6 +4,11 @@ from libc.string cimport memset
 
 import numpy
 
+cdef enum:
+    LAZY_ENTRY_COST = 4  # about: a lazy step's for an entry, over a plain step's for a column
+    LEAST_STEP_COST = 64  # in columns: a plain step has fixed costs, however narrow the table
+    ROW_STEP_TILE_ENTRIES = 1 << 16  # long tiles, since each scores its first row afresh
+
 cdef enum Loop:
     BY_ROW
     LAZY
@@ -35,8 +40,10 @@ cdef class LossRequest:
 
 
 cdef bint lazy_steps_pay(const Table* table, Py_ssize_t batch_size) noexcept nogil:
-    """A lazy step costs about four times more for each entry than a plain one for each column."""
-    return table.sparse and 4.0 * batch_size * table.stored < <double>table.n * max(table.d, 64)
+    """Compares the two costs of a step, each multiplied by the number of rows."""
+    cdef double lazy_cost = <double>LAZY_ENTRY_COST * batch_size * table.stored
+    cdef double plain_cost = <double>table.n * max(table.d, LEAST_STEP_COST)
+    return table.sparse and lazy_cost < plain_cost
 
 
 cdef int choose_loop(StepJob* job, Arena arena, bint lazily) except -1:
@@ -56,7 +63,7 @@ cdef int choose_loop(StepJob* job, Arena arena, bint lazily) except -1:
         and epoch.loss.kind != SOFTMAX and epoch.sgd.l1 == 0
     ):
         job.loop = BY_ROW
-        epoch.tile_rows = clamp((1 << 16) // table.d, 1, 64)
+        epoch.tile_rows = clamp(ROW_STEP_TILE_ENTRIES // table.d, 1, MOST_TILE_ROWS)
         prepare_row_steps(epoch, arena)
     else:
         job.loop = BY_BATCH

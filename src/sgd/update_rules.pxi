@@ -10,6 +10,9 @@ cpdef enum RuleKind:
     RMSPROP
     ADAM
 
+cdef enum:
+    UPDATE_BLOCKS = 16  # for threads to share, where each has at least SMALLEST_BLOCK entries
+
 cdef struct Rule:
     int kind
     double first_decay, second_decay, epsilon, weight_decay
@@ -148,7 +151,7 @@ cdef int update_arrays(
     if kept:
         job.first = &moments[0, 0]
         job.second = &moments[kept - 1, 0]
-    job.block = round_up(max(job.count // 16, SMALLEST_BLOCK), CACHE_LINE)
+    job.block = round_up(max(job.count // UPDATE_BLOCKS, SMALLEST_BLOCK), CACHE_LINE)
     parallel_for(update_block, job, (job.count + job.block - 1) // job.block, threads)
     return 0
 

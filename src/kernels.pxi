@@ -1,4 +1,4 @@
-# The kernels' one source. Each file may use only those above it.
+# The kernels' one source. Each file uses only files above it, and names them after "Needs:".
 
 include "runtime/checks.pxi"
 include "runtime/vector.pxi"

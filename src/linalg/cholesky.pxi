@@ -1,4 +1,6 @@
-# Cholesky factors, and solves with them.
+# Blocked Cholesky factorisation by rows, and forward and back substitution with the factor.
+#
+# Needs: runtime/checks, runtime/vector, matrix/lines.
 
 from libc.math cimport sqrt
 

@@ -1,4 +1,6 @@
-# The diagonal preconditioner's solve.
+# The diagonal (Jacobi) preconditioner's solve.
+#
+# Needs: runtime/checks, runtime/vector.
 
 
 def solve_centred(

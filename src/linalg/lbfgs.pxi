@@ -1,4 +1,6 @@
 # The history of L-BFGS, and its two-loop recursion.
+#
+# Needs: runtime/checks, runtime/arena, runtime/flat, linalg/vectors.
 
 from libc.math cimport INFINITY
 from libc.string cimport memcpy
@@ -13,7 +15,7 @@ cdef enum:
 
 
 cdef class LBFGSHistory:
-    """Recent steps, each with its change in gradient: the curvature that they have shown."""
+    """Recent steps s, each with its change in gradient y and its curvature s . y."""
 
     cdef Arena arena
     cdef Py_ssize_t size, length, threads, count
@@ -83,7 +85,7 @@ cdef class LBFGSHistory:
         return part
 
     def direction(self, gradient, solve, bint rescale):
-        """Minus the inverse curvature times the gradient.
+        """Minus the inverse curvature times the gradient, by the two-loop recursion.
 
         `solve` is the preconditioner, and returns a new array. With `rescale` its overall size
         is taken from the last step.
@@ -107,6 +109,7 @@ cdef class LBFGSHistory:
             scale = -self.curvatures[last] / along if along > 0 else -1.0
             solved = flat(gradient, size)
             memcpy(work.values, solved.values, size * sizeof(double))
+        # Newest pair to oldest. Each call applies the last pair's update, then takes a dot product.
         for i in range(last, -1, -1):
             along = axpy_dot(work.values, factor, source, self.steps[i], size, threads)
             factor = -along / self.curvatures[i]
@@ -119,6 +122,7 @@ cdef class LBFGSHistory:
         factor = 0
         for i in range(size):
             solved.values[i] *= scale
+        # Oldest to newest. The vector has been negated, so that it ends as a direction of descent.
         for i in range(self.count):
             along = axpy_dot(solved.values, factor, source, self.steps[i] + size, size, threads)
             factor = minus_alpha[i] - along / self.curvatures[i]

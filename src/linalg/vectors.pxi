@@ -1,7 +1,6 @@
 # Arithmetic on whole vectors of parameters, threaded where they are long.
 #
-# On short vectors a typed memoryview costs more to make than the arithmetic does, so these entry
-# points borrow buffers directly.
+# Needs: runtime/checks, runtime/vector, runtime/arena, runtime/flat, runtime/thread_pool.
 
 from libc.math cimport fabs
 
@@ -12,7 +11,6 @@ cdef enum:
     BLOCKS_PER_THREAD = 2  # at least, so that short vectors start no threads
 
 cdef struct AxpyDot:
-    # target += factor * source, then target . probe, summed by blocks
     double* target
     const double* source
     const double* probe
@@ -40,6 +38,7 @@ cdef double axpy_dot(
     double* target, double factor, const double* source, const double* probe, Py_ssize_t size,
     Py_ssize_t threads
 ) noexcept:
+    """target += factor * source, then return target . probe, in one read of the vectors."""
     cdef AxpyDot job
     job.target = target
     job.factor = factor

@@ -1,4 +1,8 @@
-# The columns that a sparse chunk has.
+# The columns that a sparse chunk uses: renumbering them, and copying them out and back.
+#
+# A bitmap marks the used columns, and a column's new number is its rank: the set bits before it.
+#
+# Needs: runtime/checks, runtime/arena, matrix/rows.
 
 from libc.limits cimport INT_MAX
 from libc.stdint cimport uint64_t

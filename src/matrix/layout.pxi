@@ -3,6 +3,8 @@
 # Python's layout is plain: for each output its coefficients, then its intercept. Sparse rows with
 # several outputs store the transpose, so that one entry of X meets all its outputs in one place.
 # With one output they use Python's arrays as they are, which may be far larger than the rows.
+#
+# Needs: runtime/checks, runtime/vector, runtime/arena, matrix/rows.
 
 cdef enum:
     TRANSPOSED_COLUMNS = 32  # at a time: a transpose must stay in cache
@@ -33,6 +35,7 @@ cdef inline Py_ssize_t intercept_at(const Layout* layout, Py_ssize_t c) noexcept
 cdef void convert_layout(
     const Layout* layout, double* inner, double* plain, bint inward
 ) noexcept nogil:
+    """Copy from Python's plain layout to the kernels' inner one, or back."""
     cdef Py_ssize_t c, j
     cdef Py_ssize_t start = 0
     cdef Py_ssize_t d = layout.d

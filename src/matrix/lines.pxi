@@ -1,5 +1,10 @@
-# The two inner loops over dense lines: their dot products, and their weighted sum.
-# Where both run on the same lines, each prefetches half of those to come, so memory is never idle.
+# The two inner loops over dense lines: their dot products, and their weighted sum (axpy).
+#
+# A line is a row, or a stretch of a column. Both loops are register-blocked: a group of lines or
+# outputs shares each load. Where both run on the same lines, each prefetches half of those to
+# come, so memory is never idle.
+#
+# Needs: runtime/vector, matrix/prefetch.
 
 cdef struct Lookahead:
     const char** lines

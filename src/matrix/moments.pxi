@@ -1,4 +1,8 @@
-# First and second moments of a tile's columns, and their cross products.
+# Each column's mean and variance, and the columns' cross products (the Gram matrix).
+#
+# Sums are taken about a pivot, the shifted-data method, so that a large mean cancels few digits.
+#
+# Needs: runtime/checks, runtime/vector, matrix/prefetch, matrix/tiles, matrix/lines.
 
 from libc.math cimport sqrt
 
@@ -173,7 +177,10 @@ def merge_moments(
     const double[:, ::1] a not None, const double[:, ::1] b not None, double share_of_b,
     double[:, ::1] out not None,
 ):
-    """Rows of (non-zero entries, mean, variance) for two sets of rows together."""
+    """Rows of (non-zero entries, mean, variance) for two sets of rows together.
+
+    Chan's merge: the variances are averaged, and the gap between the means adds to them.
+    """
     cdef Py_ssize_t j
     cdef Py_ssize_t d = out.shape[1]
     cdef double gap

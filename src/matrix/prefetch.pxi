@@ -1,4 +1,6 @@
-# Prefetching of rows.
+# Software prefetching of the rows to come: whether it pays, and which addresses to ask for.
+#
+# Needs: runtime/vector, matrix/rows.
 
 cdef enum:
     CACHED_BYTES = 1 << 23  # a table this small gains nothing from prefetching

@@ -1,5 +1,7 @@
-# The two products of a tile with the parameters: scores (X w) and their transpose (X' r).
+# The two products of a tile with the parameters: matvec (X w) and rmatvec (X' r).
 # A column-major tile is the transpose of a row-major one, so it swaps the two loops over lines.
+#
+# Needs: runtime/vector, matrix/prefetch, matrix/tiles, matrix/layout, matrix/lines.
 
 cdef enum:
     STREAMED_COLUMNS = 8  # read together: the hardware streams only a few columns at a time

@@ -1,4 +1,6 @@
 # Rows of X with their targets and weights, as the kernels see them: checked once, never copied.
+#
+# Needs: runtime/checks, runtime/vector.
 
 cdef struct Table:
     Py_ssize_t n, d, stored

@@ -1,4 +1,6 @@
-# Checks of a CSR matrix's column indices.
+# One threaded read of a CSR matrix's column indices: are they in range, sorted and distinct?
+#
+# Needs: runtime/vector, runtime/thread_pool, matrix/rows.
 
 from libc.string cimport memset
 

@@ -3,6 +3,8 @@
 # Dense lines are read in whole vectors. A C-ordered row is read in place and past its end, into
 # the next row, where the parameters are padded with zeros; the last rows of X are read from a
 # padded copy. Rows that are strided or shifted are packed into float64 scratch first.
+#
+# Needs: runtime/vector, runtime/arena, matrix/rows, matrix/prefetch.
 
 from libc.string cimport memcpy
 
@@ -36,8 +38,8 @@ cdef struct Tile:
     double* packed
     double* weight
     double* y  # these three hold `capacity` values for each output
-    double* z
-    double* u
+    double* z  # scores, which a loss replaces by its derivatives
+    double* u  # scores of a direction, for Hessian products
     double* scratch
 
 
@@ -262,6 +264,7 @@ cdef void load_tile(Tile* tile, Order order, Py_ssize_t start, Py_ssize_t count)
 
 
 cdef inline void copy_scores(Tile* tile, double* per_row, bint into_tile) noexcept nogil:
+    """Between tile.z, which is by output, and an array that is by row."""
     cdef Py_ssize_t c, i
     cdef Py_ssize_t k = tile.k
     cdef double* z

@@ -1,4 +1,6 @@
-# The L1 and L2 penalties.
+# The L1 and L2 penalties: value, gradient, proximal operator, and the orthants of OWL-QN.
+#
+# Needs: runtime/checks, runtime/vector, runtime/flat.
 
 from libc.math cimport fabs
 

@@ -1,4 +1,8 @@
-# Arithmetic on column statistics. A stream does it for every chunk, where NumPy's calls add up.
+# Centring and scaling of the columns, from their moments.
+#
+# A stream does this for every chunk, where NumPy's calls add up.
+#
+# Needs: runtime/checks, runtime/vector, runtime/flat, runtime/elementary.
 
 import numpy
 

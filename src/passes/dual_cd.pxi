@@ -1,7 +1,11 @@
-# Coordinate ascent on the dual of a clipped loss with L2, over sparse rows.
+# Dual coordinate descent for a clipped loss with L2, over sparse rows.
 #
-# Each row holds a slope, and the parameters are minus the sum of slope * weight * reach * row.
-# The best slope for one row is that of the same loss, widened by the row's own pull on its score.
+# Each row's dual variable is its slope, and the coefficients are minus the sum of
+# slope * weight * scale * row, where scale is 1 / (l2 * total weight). The best slope for one row
+# is that of the same loss, smoothed over a width that is the row's effect on its own score.
+#
+# Needs: runtime/checks, runtime/vector, runtime/arena, matrix/rows, matrix/prefetch, matrix/tiles,
+#     matrix/products, model/losses, model/tile_losses.
 
 cdef struct DualJob:
     Tile tile  # only for prefetching
@@ -57,7 +61,10 @@ def ascend(
     double[::1] theta not None, double[::1] slopes not None, const double[::1] norms not None,
     double reach, double intercept_reach,
 ):
-    """Visit the rows in order. Those whose slope changed go to its front; returns their number."""
+    """Visit the rows in order. Those whose slope changed go to its front; returns their number.
+
+    `reach` is the scale above, `intercept_reach` the intercept's, and `norms` are squared.
+    """
     cdef DualJob job
     cdef Arena arena = Arena()
     cdef const Table* table = &rows.table

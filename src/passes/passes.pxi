@@ -1,5 +1,11 @@
-# One read of the rows, in blocks. Block bounds depend on the data alone and the blocks' sums are
-# added in order, so the thread count changes no bit.
+# A pass: one read of the rows, split into blocks for the threads, and those into tiles.
+#
+# Block bounds depend on the data alone and the blocks' sums are added in order, so the thread
+# count changes no bit. Blocks run in waves, after each of which their sums are added and Python's
+# signals are checked.
+#
+# Needs: runtime/checks, runtime/vector, runtime/arena, runtime/thread_pool, matrix/rows,
+#     matrix/tiles, matrix/layout, matrix/products, matrix/moments, model/losses, model/tile_losses.
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.string cimport memcpy, memset

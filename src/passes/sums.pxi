@@ -1,4 +1,7 @@
 # The entry points for sums over rows. Each checks what the kernels will trust.
+#
+# Needs: runtime/checks, runtime/vector, runtime/arena, matrix/rows, matrix/layout, matrix/moments,
+#     model/tile_losses, passes/passes.
 
 from libc.string cimport memcpy
 

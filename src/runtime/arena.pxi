@@ -1,4 +1,6 @@
-# Scratch memory.
+# An arena allocator: scratch memory that is freed all at once.
+#
+# Needs: runtime/vector.
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memset

@@ -1,4 +1,6 @@
-# The check that entry points make of their arguments.
+# The check that entry points make of their arguments. The loops have no bounds checks.
+#
+# Needs: nothing.
 
 
 cdef inline int require(bint condition, str message) except -1:

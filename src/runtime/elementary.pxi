@@ -1,4 +1,6 @@
 # exp and log1p without branches or library calls, so that the loops around them vectorise.
+#
+# Needs: nothing.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t

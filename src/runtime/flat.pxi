@@ -1,4 +1,8 @@
-# Arrays borrowed as flat buffers.
+# Arrays borrowed through the buffer protocol.
+#
+# On short vectors a typed memoryview costs more to make than the arithmetic does.
+#
+# Needs: runtime/checks.
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, PyObject_GetBuffer
 

@@ -3,6 +3,8 @@
 # Waking a sleeping thread costs more than a pass over a table that fits in cache, so a helper
 # spins between calls, and ends itself after about a millisecond without work. The caller waits
 # only for blocks that were claimed, never for a helper to turn up, so nothing can hang.
+#
+# Needs: nothing.
 
 from libc.string cimport memset
 

@@ -1,4 +1,6 @@
-# The machine's widest vector of doubles, and the memory that the kernels keep them in.
+# The machine's widest SIMD vector of doubles, and short loops over arrays: fill, sum, dot, axpy.
+#
+# Needs: nothing.
 
 from libc.string cimport memset
 

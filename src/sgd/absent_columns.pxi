@@ -1,4 +1,9 @@
-# The columns that a sparse chunk has, and what a pass over the chunk does to all the others.
+# What a stream's steps over a sparse chunk do to the columns that the chunk lacks.
+#
+# Those see only the penalties, so all the steps compose to one scaling and one soft threshold.
+#
+# Needs: runtime/checks, runtime/arena, runtime/elementary, matrix/columns, model/penalties,
+#     model/scaling.
 
 from libc.math cimport fabs
 from libc.string cimport memset

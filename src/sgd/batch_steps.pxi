@@ -1,4 +1,7 @@
-# Steps over batches of rows in a given order, at given rates, touching every parameter.
+# Minibatch steps that touch every parameter: the general loop, for any rule, loss and storage.
+#
+# Needs: runtime/vector, matrix/tiles, matrix/layout, matrix/products, model/tile_losses, sgd/step,
+#     sgd/epoch.
 
 from libc.string cimport memset
 

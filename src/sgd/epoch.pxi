@@ -1,4 +1,6 @@
-# What the loops over steps share.
+# What the three loops over steps share: the rows, their order, the rates and the parameters.
+#
+# Needs: matrix/rows, matrix/tiles, matrix/layout, model/losses, sgd/step.
 
 cdef struct Epoch:
     Table table

@@ -1,4 +1,14 @@
-# The running numbers of lazy steps.
+# The state of lazy (just-in-time) updates, which put off the penalties on untouched columns.
+#
+# Columns with the same metric form a group that L2 decays at one rate. Each group keeps a running
+# factor, the sum of those factors and an L1 threshold. With v and u stored in place of the
+# position and the total of the iterates:
+#     position = factor * v
+#     weight = factor * soft_threshold(v, threshold)
+#     total = u + factor_sum * v
+#
+# Needs: runtime/checks, runtime/vector, runtime/arena, matrix/prefetch, model/scaling, sgd/step,
+#     sgd/epoch.
 
 from libc.limits cimport INT_MAX
 from libc.string cimport memset
@@ -18,19 +28,19 @@ cdef struct LazyState:
     double* v_step  # what a unit of gradient takes from v in the step at hand
     double* u_step  # what it adds to u
     bint is_large  # the parameters do not stay in cache
-    Py_ssize_t centred
+    Py_ssize_t centred  # columns that have a centre
     long long* centre_columns
     double* centre_values  # negated
-    double* slopes  # of a batch, k for each row, then their sums
+    double* slopes  # of a batch, k for each row
     double* padded_slopes  # of one row
-    double* offsets
+    double* offsets  # for each output: the score of an empty row, then the batch's summed slope
 
 cdef enum Variant:
     # What a row's loop must do; the loops are compiled for the common combinations.
-    GROUPED = 1
+    GROUPED = 1  # there may be more than one group
     AVERAGED = 2
-    WITH_L1 = 4  # by L1
-    MULTI_OUTPUT = 8  # outputs
+    WITH_L1 = 4
+    MULTI_OUTPUT = 8
 
 
 cdef Py_ssize_t group_columns(const Epoch* epoch, int* group_of, int* firsts) noexcept nogil:

@@ -1,9 +1,10 @@
-# Plain steps over sparse rows at the cost of their non-zeros, with the iterates of dense rows.
+# Lazy updates: plain steps over sparse rows at the cost of their non-zeros.
 #
-# Columns with the same metric form a group that L2 decays at one pace. With a running factor, sum
-# of factors and threshold for each group, and v and u stored in place of position and total:
-#     position = factor * v,   weight = factor * soft_threshold(v, threshold),   total = u + factors * v.
-# Only columns that are mostly non-zero are centred, so the centre is one more short sparse row.
+# The iterates are those of dense rows; lazy_state.pxi says how they are stored. Only columns that
+# are mostly non-zero are centred, so the centre is one more short sparse row.
+#
+# Needs: runtime/vector, matrix/rows, matrix/prefetch, matrix/tiles, matrix/layout, matrix/products,
+#     model/tile_losses, model/penalties, sgd/step, sgd/epoch, sgd/lazy_state.
 
 from libc.string cimport memcpy
 

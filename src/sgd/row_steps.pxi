@@ -3,6 +3,9 @@
 # Each step waits on the one before, so the loop that writes the weights also scores the next row,
 # and does so from the old weights, correcting for the step afterwards. That halves the chain of
 # dependent instructions.
+#
+# Needs: runtime/vector, runtime/arena, matrix/prefetch, matrix/tiles, model/losses,
+#     model/tile_losses, sgd/step, sgd/epoch.
 
 cdef enum:
     MOST_HELD = 2  # vectors of weights that narrow rows keep in registers

@@ -1,7 +1,9 @@
-# A random permutation that is computed, not stored: any stretch of it costs only its own length.
+# A Feistel shuffle: a permutation that is computed, not stored, so a stretch costs only its length.
 #
 # A keyed Feistel network permutes the cells of a grid that just holds the rows, and the cells that
 # are not row numbers are dropped. Drawing from NumPy costs as much as an epoch over narrow rows.
+#
+# Needs: runtime/checks.
 
 from libc.stdint cimport uint32_t, uint64_t
 

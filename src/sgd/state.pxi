@@ -1,4 +1,7 @@
 # The parameters, and all else that gradient steps carry from one call to the next.
+#
+# Needs: runtime/checks, runtime/vector, runtime/arena, runtime/flat, matrix/layout,
+#     sgd/update_rules, sgd/step.
 
 from libc.string cimport memcpy, memset
 

@@ -1,14 +1,21 @@
 # One step of a linear model: penalties, feature scaling, an update rule and averaging.
 #
 # Scaling is a metric: parameter i moves by metric[i] times its gradient, which is plain descent
-# on columns multiplied by sqrt(metric). The L1 penalty is kept as a running threshold beside an
-# unpenalised position, with weights = soft_threshold(position, threshold). Noise cancels in the position,
-# which is what gives exact zeros, and a step that skips a column has nothing to do for it.
+# on columns multiplied by sqrt(metric).
+#
+# L1 is a cumulative penalty, after the idea of Tsuruoka et al.: all the shrinkage due so far is
+# kept as a threshold, beside a position that L1 does not move, and
+#     weights = soft_threshold(position, threshold).
+# Noise cancels in the position, which is what gives exact zeros, and a step that skips a column
+# has nothing to do for it.
+#
+# Needs: runtime/vector, model/penalties, sgd/update_rules.
 
 from libc.math cimport sqrt
 from libc.string cimport memset
 
 cdef struct SGDView:
+    # An SGDState as raw pointers, for use without the GIL.
     Rule rule
     double l2, l1, steps_taken
     Py_ssize_t size
@@ -16,7 +23,7 @@ cdef struct SGDView:
     double* position  # the weights themselves without L1
     double* threshold
     double* total  # of the iterates, or NULL
-    double* first
+    double* first  # the update rule's moments
     double* second
     const double* metric
     const double* penalised  # the metric, but 0 for intercepts

@@ -1,4 +1,8 @@
-# The entry point for steps over rows. It picks the loop; all three give the same iterates.
+# The entry point for steps over rows. It picks one of three loops, which give the same iterates.
+#
+# Needs: runtime/checks, runtime/vector, runtime/arena, runtime/flat, matrix/rows, matrix/tiles,
+#     matrix/layout, model/tile_losses, passes/passes, sgd/update_rules, sgd/state, sgd/epoch,
+#     sgd/batch_steps, sgd/row_steps, sgd/lazy_state, sgd/lazy_steps.
 
 from libc.string cimport memset
 

@@ -1,4 +1,6 @@
-# Update rules, each written once, as one fused in-place loop.
+# Update rules (plain, momentum, Nesterov, AdaGrad, RMSProp, Adam), as one fused in-place loop.
+#
+# Needs: runtime/checks, runtime/vector, runtime/thread_pool.
 
 from libc.math cimport pow, sqrt, sqrtf
 
@@ -33,7 +35,7 @@ cdef class UpdateRule:
 
 
 cdef inline void set_bias_correction(Rule* rule, double step) noexcept nogil:
-    """`step` counts from 1."""
+    """Adam's moments start at zero, and are scaled up to make up for it. `step` counts from 1."""
     if rule.kind == ADAM:
         rule.first_correction = 1 / (1 - pow(rule.first_decay, step))
         rule.second_correction = 1 / (1 - pow(rule.second_decay, step))

@@ -2,6 +2,8 @@
 #
 # To add one, write a function `<name>_terms(Loss loss, double z, double y)`, without branches that
 # a compiler could not vectorise. Python then knows it as LossFunction("<name>").
+#
+# Needs: runtime/elementary.
 
 from libc.math cimport fabs
 

@@ -1,4 +1,8 @@
 # A loss applied to a tile of scores. Softmax is here because it ties a row's outputs together.
+#
+# Needs: runtime/vector, runtime/elementary, matrix/tiles, model/losses.
+
+from libc.math cimport INFINITY
 
 cdef enum Wanted:
     SLOPES

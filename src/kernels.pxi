@@ -19,7 +19,7 @@ include "matrix/moments.pxi"
 
 include "model/losses.pxi"
 include "model/tile_losses.pxi"
-include "model/penalties.pxi"
+include "model/l1.pxi"
 include "model/scaling.pxi"
 
 include "linalg/vectors.pxi"
@@ -27,6 +27,7 @@ include "linalg/cholesky.pxi"
 include "linalg/diagonal.pxi"
 include "linalg/lasso.pxi"
 include "linalg/lbfgs.pxi"
+include "linalg/line_search.pxi"
 
 include "passes/passes.pxi"
 include "passes/sums.pxi"
@@ -43,3 +44,5 @@ include "sgd/lazy_state.pxi"
 include "sgd/lazy_steps.pxi"
 include "sgd/steps.pxi"
 include "sgd/absent_columns.pxi"
+
+include "model/penalty.pxi"

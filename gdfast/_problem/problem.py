@@ -10,7 +10,6 @@ import numpy as np
 from gdfast import _checks
 from gdfast._core import kernels
 from gdfast._data.sources.base import Source
-from gdfast._problem.penalty import Penalty
 from gdfast._types import Array
 from gdfast.losses import Loss
 
@@ -28,7 +27,7 @@ class Problem:
         self.row_loss = loss.row_loss()
         self.k = loss.outputs(source.targets)
         self.d = source.d
-        self.penalty = Penalty(_checks.real("l2", l2), _checks.real("l1", l1), self.d)
+        self.penalty = kernels.Penalty(_checks.real("l2", l2), _checks.real("l1", l1), self.d)
         self.fit_intercept = _checks.flag("fit_intercept", fit_intercept)
         fix = "use fewer columns or outputs"
         _checks.fits_in_memory("each copy of the coefficients", self.k * self.d, fix)
@@ -42,7 +41,7 @@ class Problem:
         return self if source is self.source else self.replace(source=source)
 
     def unpenalised(self) -> Self:
-        return self.replace(penalty=Penalty(0.0, 0.0, self.d))
+        return self.replace(penalty=kernels.Penalty(0.0, 0.0, self.d))
 
     def smoothed(self, width: float) -> Self:
         """With a piecewise loss's Moreau envelope of this width."""

@@ -2,10 +2,13 @@
 #
 # Needs: runtime/checks, runtime/vector, matrix/lines.
 
-from libc.math cimport sqrt
+from libc.math cimport INFINITY, cos, fabs, sqrt
+
+import numpy
 
 cdef enum:
     PANEL = 8  # rows and columns finished together; a whole number of vectors on every build
+    SIZE_FOR_LAPACK = 2200  # beyond the cache, its blocks and threads beat the kernel
 
 
 cdef bint factor_panel(double* matrix, Py_ssize_t d, Py_ssize_t top) noexcept nogil:
@@ -59,24 +62,94 @@ cdef void cholesky_solve(const double* lower, Py_ssize_t d, double* v) noexcept 
         add_scaled(v, -v[i], lower + i * d, i)
 
 
-def factor_in_place(double[:, ::1] matrix not None):
-    """Put the Cholesky factor in the lower triangle. False if there is none.
+cdef class Cholesky:
+    """The factor of a symmetric matrix, over the rows and columns in the mask `free`.
 
-    LAPACK's is no faster at these sizes, and its threads go on spinning afterwards, which halves
-    the speed of the passes that follow.
+    LAPACK's is no faster until the matrix is large, and its threads go on spinning afterwards,
+    which halves the speed of the passes that follow.
     """
-    cdef bint positive
-    require(matrix.shape[1] == matrix.shape[0], "wrong shape")
-    with nogil:
-        positive = cholesky(&matrix[0, 0], matrix.shape[0])
-    return positive
 
+    cdef const double[:, ::1] matrix
+    cdef double[:, ::1] lower
+    cdef const Py_ssize_t[::1] places
+    cdef Py_ssize_t size
+    cdef bint is_positive
 
-def solve_factored(const double[:, ::1] lower not None, double[:, ::1] vectors not None):
-    """Replace each row v by (L L')^-1 v."""
-    cdef Py_ssize_t c
-    cdef Py_ssize_t d = lower.shape[0]
-    require(lower.shape[1] == d and vectors.shape[1] == d, "wrong shape")
-    with nogil:
-        for c in range(vectors.shape[0]):
-            cholesky_solve(&lower[0, 0], d, &vectors[c, 0])
+    def __init__(self, const double[:, ::1] matrix not None, free=None, double ridge=0):
+        # `ridge` is a part of the diagonal to add: more is added if the matrix needs it.
+        require(matrix.shape[0] == matrix.shape[1], "wrong shape")
+        require(free is None or len(free) == matrix.shape[0], "need a flag for each row")
+        self.matrix = matrix
+        self.places = numpy.arange(matrix.shape[0]) if free is None else free.nonzero()[0]
+        self.size = self.places.shape[0]
+        self.lower = numpy.empty((self.size, self.size))
+        self.is_positive = self.factorise(ridge)
+        while not self.is_positive and 0 < ridge < 1:
+            ridge *= 100
+            self.is_positive = self.factorise(ridge)
+
+    cdef bint factorise(self, double ridge) except -1:
+        cdef Py_ssize_t a, b
+        cdef bint is_positive
+        for a in range(self.size):
+            for b in range(a + 1):
+                self.lower[a, b] = self.matrix[self.places[a], self.places[b]]
+            self.lower[a, a] *= 1 + ridge
+        if self.size < SIZE_FOR_LAPACK:
+            with nogil:
+                is_positive = cholesky(&self.lower[0, 0], self.size)
+            return is_positive
+        try:
+            self.lower = numpy.linalg.cholesky(self.lower)
+        except numpy.linalg.LinAlgError:
+            return False
+        return True
+
+    @property
+    def null(self):
+        return numpy.empty((0, self.matrix.shape[0]))
+
+    def condition(self):
+        """An estimate for the matrix scaled to a unit diagonal, from one irregular vector."""
+        if not self.is_positive:
+            return INFINITY
+        cdef Arena arena = Arena()
+        cdef double* scale = arena.doubles(self.size)
+        cdef double* probe = arena.doubles(self.size)
+        cdef double largest = 0
+        cdef Py_ssize_t a
+        for a in range(self.size):
+            scale[a] = sqrt(self.matrix[self.places[a], self.places[a]])
+            probe[a] = scale[a] * cos((a + 1.0) * (a + 1.0))
+        cholesky_solve(&self.lower[0, 0], self.size, probe)
+        for a in range(self.size):
+            largest = largest if fabs(probe[a] * scale[a]) <= largest else fabs(probe[a] * scale[a])
+        return largest
+
+    def solve(self, const double[:, ::1] vectors not None):
+        """The inverse times each row, within the free entries. The others are 0."""
+        require(vectors.shape[1] == self.matrix.shape[0], "wrong length")
+        solved = numpy.zeros((vectors.shape[0], vectors.shape[1]))
+        cdef double* out = flat(solved, -1).values
+        cdef Arena arena = Arena()
+        cdef double* part = arena.doubles(self.size)
+        cdef Py_ssize_t c, a
+        with nogil:
+            for c in range(vectors.shape[0]):
+                for a in range(self.size):
+                    part[a] = vectors[c, self.places[a]]
+                cholesky_solve(&self.lower[0, 0], self.size, part)
+                for a in range(self.size):
+                    out[c * vectors.shape[1] + self.places[a]] = part[a]
+        return solved
+
+    def probes(self, const double[:, :] noise not None):
+        """Vectors whose covariance is the inverse, from standard normal ones."""
+        require(noise.shape[1] == self.size, "wrong length")
+        cdef double[:, ::1] coloured = numpy.zeros((noise.shape[0], self.matrix.shape[0]))
+        cdef Py_ssize_t c, a, b
+        for c in range(noise.shape[0]):
+            for a in range(self.size):
+                for b in range(a + 1):
+                    coloured[c, self.places[a]] += self.lower[a, b] * noise[c, b]
+        return self.solve(coloured)

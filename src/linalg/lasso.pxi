@@ -168,10 +168,9 @@ cdef int solve_lasso(Lasso* lasso, Arena arena) except -1:
     return 0
 
 
-def minimise_l1_model(
-    const double[:, ::1] hessian not None, const double[::1] gradient not None,
-    double[::1] theta not None, *, const double[::1] l1 not None,
-    const Py_ssize_t[::1] free not None, const double[::1] least_curvature not None,
+cdef minimise_l1_model(
+    const double[:, ::1] hessian, const double[::1] gradient, double[::1] theta,
+    const double[::1] l1, const Py_ssize_t[::1] free, const double[::1] least_curvature,
 ):
     """Add to theta the s that minimises gradient . s + s' hessian s / 2 + l1 . |theta + s|.
 

@@ -5,6 +5,8 @@
 from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
+import numpy
+
 cdef enum:
     # More pairs save passes, but cost as much as passes do when there are many parameters.
     MOST_PAIRS = 30
@@ -67,7 +69,7 @@ cdef class LBFGSHistory:
         subtract(pair + self.size, flat(new_gradient, self.size), flat(old_gradient, self.size))
         self.keep_spare()
 
-    def within(self, const Py_ssize_t[::1] places not None):
+    cdef LBFGSHistory within(self, const Py_ssize_t[::1] places):
         """The same steps, as some of the parameters saw them."""
         cdef Py_ssize_t i, j
         cdef Py_ssize_t size = places.shape[0]
@@ -83,6 +85,17 @@ cdef class LBFGSHistory:
                 pair[size + j] = self.steps[i][self.size + places[j]]
             part.keep_spare()
         return part
+
+    def direction_within(self, gradient, solve, bint rescale, free):
+        """`direction`, for the parameters in the mask `free`, outside which `solve` gives 0."""
+        places = numpy.flatnonzero(free)
+        shape = gradient.shape
+
+        def solve_part(part):
+            return solve(scattered(part, places, shape)).take(places)
+
+        part = self.within(places).direction(gradient.take(places), solve_part, rescale)
+        return scattered(part, places, shape)
 
     def direction(self, gradient, solve, bint rescale):
         """Minus the inverse curvature times the gradient, by the two-loop recursion.
@@ -130,6 +143,12 @@ cdef class LBFGSHistory:
         if self.count:
             axpy_dot(solved.values, factor, source, solved.values, size, threads)
         return vector
+
+
+cdef scattered(part, places, shape):
+    whole = numpy.zeros(shape)
+    whole.ravel()[places] = part
+    return whole
 
 
 cdef void subtract(double* out, Flat a, Flat b) noexcept:

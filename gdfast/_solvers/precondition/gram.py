@@ -1,20 +1,21 @@
 """Subsampled Newton: a Gram matrix of sampled rows, weighted by their curvature."""
 
-from functools import partial
-
 import numpy as np
 
+from gdfast._core import kernels
 from gdfast._data.sampling import LeverageSampling
 from gdfast._solvers.precondition.base import TINY
 from gdfast._solvers.precondition.cost_model import CostModel, Offer
-from gdfast._solvers.precondition.factor import Cholesky, Factor, SquareRoot, factorise, submatrix
 from gdfast._solvers.precondition.sampled import SampledPreconditioner
+from gdfast._solvers.precondition.spectral import WEAK, Spectral
 from gdfast._types import Array
 
 PROBES = 4  # give each row's leverage to within a factor of about 2
 MOST_SEARCHES = 12  # for rows outside the sample's span
 RARE = 16  # a column with fewer non-zeros than this in the sample is poorly known
 PROBE_RIDGE = 1e-9  # of a column's curvature: it makes a direction that the sample lacks stand out
+
+Factor = kernels.Cholesky | Spectral
 
 
 class Gram(SampledPreconditioner):
@@ -42,11 +43,9 @@ class Gram(SampledPreconditioner):
         block = self.sample.block
         weight = problem.source.targets.weight
         if self.curvatures is None:
-            self.weights = [block.response.weights]
             self.matrices = [self.sample.gram() / weight]
         else:
-            self.weights = list(self.curvatures.T.copy())
-            self.matrices = [block.gram(weights) / weight for weights in self.weights]
+            self.matrices = [block.gram(weights) / weight for weights in self.curvatures.T.copy()]
         self.squares = np.zeros(problem.d + 1)
         for matrix in self.matrices:
             self.squares += matrix.diagonal()
@@ -63,41 +62,40 @@ class Gram(SampledPreconditioner):
     def _factor(self, output: int, free: Array) -> Factor:
         key, factor = self.factors.get(output, (b"", None))
         if factor is None or key != free.tobytes():
-            which = output % len(self.matrices)
-            matrix = submatrix(self.matrices[which], free)
-            factor = factorise(matrix, partial(self._square_root, which, free), self.is_careful)
+            factor = self._factorise(output % len(self.matrices), free)
             self.factors[output] = free.tobytes(), factor
         return factor
 
-    def _square_root(self, which: int, free: Array) -> SquareRoot:
-        weights = self.weights[which]
-        weights = np.ones(self.sample.block.n) if weights is None else weights
-        ridge = np.append(self.problem.penalty.hessian, 0.0)[free]
-        curvature = self.matrices[which][-1, -1] or 1.0
-        return SquareRoot(
-            block=self.sample.block,
+    def _factorise(self, which: int, free: Array) -> Factor:
+        matrix = self.matrices[which]
+        if (
+            not self.is_careful
+            and (factor := kernels.Cholesky(matrix, free)).condition() < 1 / WEAK
+        ):
+            return factor
+        ridge = np.append(self.problem.penalty.hessian, 0.0)
+        curvature = matrix[-1, -1] or 1.0
+        return Spectral(
+            matrix=matrix,
             free=free,
-            row_roots=np.sqrt(weights / self.problem.source.targets.weight)[:, None],
-            ridge_roots=np.sqrt(ridge)[:, None],
-            scale=np.sqrt(curvature * self.columns.square[free] + ridge),
-            magnitude=np.sqrt(curvature * self.columns.raw_square[free] + ridge),
+            block=self.sample.block,
+            row_weights=self._row_weights(which) / self.problem.source.targets.weight,
+            ridge=ridge,
+            scale=np.sqrt(curvature * self.columns.square + ridge),
+            magnitude=np.sqrt(curvature * self.columns.raw_square + ridge),
         )
 
     def solve(self, gradient: Array, free: Array | None = None) -> Array:
-        is_shared = free is None and len(self.matrices) == 1
-        if is_shared and self.columns.all_free:
+        if free is None and len(self.matrices) == 1:
             return self._factor(0, self.columns.free).solve(gradient)
-        solved = np.zeros(gradient.shape)
-        for output in range(1 if is_shared else len(gradient)):
-            mask = self.columns.free if free is None else free[output]
-            outputs = slice(None) if is_shared else slice(output, output + 1)
-            if mask.any():
-                solved[outputs, mask] = self._factor(output, mask).solve(gradient[outputs, mask])
-        return solved
+        masks = [self.columns.free] * len(gradient) if free is None else free
+        return np.vstack(
+            [self._factor(c, mask).solve(gradient[[c]]) for c, mask in enumerate(masks)]
+        )
 
     def proximal_point(self, theta: Array, gradient: Array) -> Array | None:
         target = theta.copy()
-        free = np.flatnonzero(self.columns.free)
+        free = self.columns.free
         least = TINY * self.mean_curvature * self.columns.square
         for output, row in enumerate(target):
             matrix = self.matrices[output % len(self.matrices)]
@@ -136,9 +134,9 @@ class Gram(SampledPreconditioner):
             seen = moments.nonzero * (self.descent.costs.sample_size / moments.rows)
             if ((seen < RARE) & self.columns.free[:-1]).any():
                 return True
-        weights = self.weights[0]
-        if weights is None or (self.draws > 0 and self.descent.passes == self.drawn_at):
+        if self.draws > 0 and self.descent.passes == self.drawn_at:
             return False
+        weights = self._row_weights(0)
         # The curvature may rest on only a few of the sampled rows (Kish's effective size).
         few = min(0.2 * len(weights), 20 * self.problem.d)
         return bool(weights.sum() ** 2 <= few * np.einsum("i,i->", weights, weights))
@@ -147,15 +145,16 @@ class Gram(SampledPreconditioner):
         """Rows outside the sample may span what it does not. Only a draw that looks for such
         rows, and ends with the same span, settles that. With L1 it does no harm, since a step
         along a direction that the sample lacks ends at a zero."""
-        free = self.columns.free
         if not self.problem.penalty.is_smooth or self.searches == MOST_SEARCHES:
             return False
-        null = self._factor(0, free).null
-        if (nullity := null.shape[1]) == 0:
+        null = self._factor(0, self.columns.free).null
+        if (nullity := len(null)) == 0:
             return False
-        probe = np.zeros((1, len(free)))
-        mix = np.random.default_rng(self.draws).standard_normal(nullity)
-        probe[0, free] = null @ mix / np.sqrt(nullity)
+        probe = (
+            np.random.default_rng(self.draws).standard_normal((1, nullity))
+            @ null
+            / np.sqrt(nullity)
+        )
         last_nullity, last_probe = self.searched or (0, probe)
         if nullity == last_nullity and (np.abs(self.sample.block.matvec(last_probe)) < 1).all():
             return False
@@ -170,13 +169,13 @@ class Gram(SampledPreconditioner):
         count = len(self.matrices)
         probes = np.zeros((PROBES, len(free)))
         noise = np.random.default_rng(self.draws).standard_normal((PROBES, int(free.sum())))
-        least = PROBE_RIDGE * (self.mean_curvature or 1.0) * self.columns.square[free]
+        least = PROBE_RIDGE * (self.mean_curvature or 1.0) * self.columns.square
         for i, matrix in enumerate(self.matrices[:PROBES]):
             if self.problem.penalty.is_smooth:
                 factor = self._factor(i, free)
             else:
-                factor = Cholesky(submatrix(matrix, free) + np.diag(least), ridge=1e-12)
-            probes[i::count, free] = factor.probes(noise[i::count])
+                factor = kernels.Cholesky(matrix + np.diag(least), free, ridge=1e-12)
+            probes[i::count] = factor.probes(noise[i::count])
         return probes + self.rare_rows_probe
 
     def _redraw(self, theta: Array) -> None:

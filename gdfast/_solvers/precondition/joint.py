@@ -8,7 +8,6 @@ from gdfast._core import kernels
 from gdfast._data.work import CHOLESKY
 from gdfast._solvers.precondition.base import TINY
 from gdfast._solvers.precondition.cost_model import WIDEST_MATRIX, CostModel, Offer
-from gdfast._solvers.precondition.factor import Cholesky, submatrix
 from gdfast._solvers.precondition.gram import Gram
 from gdfast._types import Array
 
@@ -28,7 +27,7 @@ class JointGram(Gram):
 
     def assemble(self, theta: Array) -> None:
         super().assemble(theta)
-        self.factored: tuple[bytes, Cholesky] | None = None
+        self.factored: tuple[bytes, kernels.Cholesky] | None = None
         block = self.sample.block
         k, width = theta.shape
         scores = block.matvec(theta).T
@@ -46,16 +45,13 @@ class JointGram(Gram):
 
     def solve(self, gradient: Array, free: Array | None = None) -> Array:
         mask = np.tile(self.columns.free, len(gradient)) if free is None else free.ravel()
-        solved = np.zeros(gradient.shape)
-        if mask.any():
-            if self.factored is None or self.factored[0] != mask.tobytes():
-                self.factored = mask.tobytes(), Cholesky(submatrix(self.joint, mask), RIDGE)
-            solved.ravel()[mask] = self.factored[1].solve(gradient.ravel()[None, mask])[0]
-        return solved
+        if self.factored is None or self.factored[0] != mask.tobytes():
+            self.factored = mask.tobytes(), kernels.Cholesky(self.joint, mask, RIDGE)
+        return self.factored[1].solve(gradient.reshape(1, -1)).reshape(gradient.shape)
 
     def proximal_point(self, theta: Array, gradient: Array) -> Array | None:
         target = theta.copy()
-        free = np.flatnonzero(np.tile(self.columns.free, len(theta)))
+        free = np.tile(self.columns.free, len(theta))
         least = np.zeros(theta.size)
         self.problem.penalty.proximal_newton(target, gradient, self.joint, free, least)
         kernels.centre_outputs(target, self.problem.d)

@@ -44,6 +44,11 @@ class SampledPreconditioner(Preconditioner):
             curvatures += loss.damping * curvatures.sum(axis=0) / weights.sum() * weights
         return curvatures
 
+    def _row_weights(self, output: int) -> Array:
+        if self.curvatures is None:
+            return self.sample.block.response.weights_or_ones()
+        return self.curvatures[:, output]
+
     def is_slow(self) -> bool:
         """A good sample divides the gain by about its size / d at each step."""
         descent = self.descent

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from gdfast._core import kernels
 from gdfast._solvers.precondition.base import TINY
 from gdfast._solvers.precondition.cost_model import CostModel, Offer
-from gdfast._solvers.precondition.factor import Cholesky
 from gdfast._solvers.precondition.sampled import SampledPreconditioner
 from gdfast._types import Array
 
@@ -23,10 +23,8 @@ class Woodbury(SampledPreconditioner):
         problem = self.problem
         free = self.columns.free
         block = self.sample.block
-        curvatures = self.curvatures
-        if curvatures is None:
-            curvatures = block.response.weights_or_ones()[:, None]
-        self.roots = np.sqrt(curvatures.T / problem.source.targets.weight)
+        weights = [self._row_weights(c) for c in range(self.descent.costs.blocks)]
+        self.roots = np.sqrt(np.array(weights) / problem.source.targets.weight)
         self.mean_curvature = float((self.roots**2).sum()) / len(self.roots) or TINY
         least = LEAST_RIDGE * problem.d * self.mean_curvature * self.columns.square
         ridge = np.append(problem.penalty.hessian, 0.0)
@@ -36,7 +34,7 @@ class Woodbury(SampledPreconditioner):
         self.overweight = excess if is_bounded else np.inf
         products = block.outer_gram(self.inverse)
         self.factors = [
-            Cholesky(products * root * root[:, None] + np.eye(block.n), ridge=1e-16)
+            kernels.Cholesky(products * root * root[:, None] + np.eye(block.n), ridge=1e-16)
             for root in self.roots
         ]
 
@@ -44,7 +42,7 @@ class Woodbury(SampledPreconditioner):
         block = self.sample.block
         scores = self.roots * block.matvec(gradient * self.inverse).T
         for output, row in enumerate(scores):
-            row[:] = self.factors[output % len(self.factors)].solve(row[None])
+            row[:] = self.factors[output % len(self.factors)].solve(np.array([row]))
         explained = block.rmatvec(np.ascontiguousarray((self.roots * scores).T))
         solved: Array = (gradient - explained) * self.inverse
         return solved

@@ -9,7 +9,6 @@ import numpy as np
 from gdfast._core import dot, kernels
 from gdfast._problem.function import Function, require_finite
 from gdfast._solvers.convergence import DEFAULT_TOL, Convergence, Termination
-from gdfast._solvers.quasi_newton.line_search import SearchLine
 from gdfast._solvers.quasi_newton.loop import DescentMethod, Proposal, Rounding, descend
 from gdfast._solvers.trace import Solver
 from gdfast._types import Array, Point
@@ -51,14 +50,15 @@ class _ScaledLBFGS(DescentMethod):
     def propose(self, point: Point, aim: float) -> Proposal:
         gradient = point.gradient
         if not (dot(gradient, gradient) or gradient.any()):
-            return Proposal(SearchLine(gradient, 0.0), 0.0)
+            return Proposal(kernels.LineSearch(gradient, 0.0), 0.0)
         direction = self.history.direction(gradient, self.solve, True)
         if not self.history:
             direction *= max(np.abs(point.x).max(), 1.0) / np.abs(direction).max()
             if 0 < 2 * abs(point.value) < -dot(gradient, direction):
                 direction *= max(2 * abs(point.value) / -dot(gradient, direction), 1e-6)
         return Proposal(
-            SearchLine(direction, dot(gradient, direction), backs_off_by_cubic=True), math.inf
+            kernels.LineSearch(direction, dot(gradient, direction), backs_off_by_cubic=True),
+            math.inf,
         )
 
     def reconsider(self, point: Point) -> bool:

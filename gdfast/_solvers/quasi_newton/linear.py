@@ -1,13 +1,11 @@
 """Preconditioned L-BFGS for a linear model. With L1: proximal Newton, or else OWL-QN."""
 
 import math
-
-import numpy as np
+from functools import partial
 
 from gdfast._core import dot, kernels
 from gdfast._solvers.convergence import DEFAULT_TOL, SEPARABLE, Termination
 from gdfast._solvers.precondition.policy import PreconditionerPolicy
-from gdfast._solvers.quasi_newton.line_search import SearchLine
 from gdfast._solvers.quasi_newton.loop import DescentMethod, Proposal, Rounding
 from gdfast._solvers.trace import Details
 from gdfast._types import EPSILON, Array, Point
@@ -73,7 +71,7 @@ class SubsampledNewton(DescentMethod):
     def propose(self, point: Point, aim: float) -> Proposal:
         loss = self.problem.loss
         if loss.nonnegative and point.value <= aim:
-            return Proposal(SearchLine(point.x, 0.0), point.value)
+            return Proposal(kernels.LineSearch(point.x, 0.0), point.value)
         if self.policy.refresh(point.x, aim) and self.has_tight_gap():
             self.history.clear()
         proposal = self._proposal(point, aim)
@@ -123,10 +121,10 @@ class SubsampledNewton(DescentMethod):
         first_step = 1.0
         if problem.loss.nonnegative and -slope > 4 * point.value > 0:
             first_step = 2 * point.value / -slope  # where a parabola would reach 0
-        line = SearchLine(
+        line = kernels.LineSearch(
             direction,
             slope,
-            first_step,
+            first_step=first_step,
             is_quadratic=problem.loss.constant_hessian and orthant is None,
             has_kinks=orthant is not None,
             orthant=orthant,
@@ -147,26 +145,16 @@ class SubsampledNewton(DescentMethod):
             gap = abs(slope) * self.policy.current.overweight
         elif -slope < self.noise:
             gap = self._penalty_gap(subgradient)
-        return Proposal(SearchLine(direction, slope, has_kinks=True), gap)
+        return Proposal(kernels.LineSearch(direction, slope, has_kinks=True), gap)
 
     def _direction(self, gradient: Array, free: Array | None) -> Array:
         """L-BFGS's, within the `free` parameters."""
         rescale = not self.policy.current.has_true_scale or self.problem.loss.couples_outputs
         if free is None:
             return self.history.direction(gradient, self._solve, rescale)
-        places = np.flatnonzero(free)
-
-        def whole(part: Array) -> Array:
-            expanded = np.zeros(gradient.shape)
-            expanded.ravel()[places] = part
-            return expanded
-
-        def solve(part: Array) -> Array:
-            return self._solve(whole(part), free).take(places)
-
-        if not (history := self.history.within(places)):
-            return -self._solve(gradient, free)
-        return whole(history.direction(gradient.take(places), solve, rescale))
+        return self.history.direction_within(
+            gradient, partial(self._solve, free=free), rescale, free
+        )
 
     def _solve(self, gradient: Array, free: Array | None = None) -> Array:
         solved = self.policy.current.solve(gradient, free)

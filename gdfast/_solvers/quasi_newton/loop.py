@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from gdfast._core import kernels
 from gdfast._solvers.convergence import Convergence, Termination
-from gdfast._solvers.quasi_newton.line_search import SearchLine, search
 from gdfast._solvers.trace import Details, Epoch, Solver
 from gdfast._types import Array, Point
 
@@ -18,7 +17,7 @@ FEWEST_FLAT_STEPS = 8  # and at least an eighth of the run
 
 
 class Proposal(NamedTuple):
-    line: SearchLine
+    line: kernels.LineSearch
     gap: float  # a bound on the cost's excess over its minimum
 
 
@@ -120,10 +119,13 @@ def descend(method: DescentMethod, point: Point, convergence: Convergence) -> So
                 termination = relaxed.judge(gain, scale, floor + noise)
             termination = termination or method.stalled
             break
-        epoch = Epoch(point.x, point.value, details=method.details(gap, step))
-        found = yield from search(method.evaluate, point, line, noise, epoch)
-        is_blocked = found is None
-        if found is not None:
-            method.moved(point, *found)
-            point, step = found
+        line.begin(*point, noise)
+        while (x := line.next_trial()) is not None:
+            yield Epoch(point.x, point.value, details=method.details(gap, step))
+            line.observe(*method.evaluate(x))
+        is_blocked = line.found is None
+        if line.found is not None:
+            step = line.found_step
+            method.moved(point, new := Point(*line.found), step)
+            point = new
     yield Epoch(point.x, point.value, termination, method.details(termination.gap, step))

@@ -7,6 +7,8 @@
 from libc.limits cimport INT_MAX
 from libc.stdint cimport uint64_t
 
+import numpy
+
 cdef enum:
     WORD = 64  # bits in a word of the bitmap
 
@@ -32,19 +34,18 @@ cdef inline size_t column_at(const Table* table, Py_ssize_t t) noexcept nogil:
     return (<const int*>table.columns)[t]
 
 
-def renumber_columns(
-    Rows rows not None, const Py_ssize_t[::1] also not None, Py_ssize_t[::1] used not None,
-    int[::1] ranks not None,
-):
-    """Fill `used` with the columns that have entries or are in `also`, in order, and `ranks` with
-    each entry's place among them. Returns their number.
-    """
+def renumber_columns(Rows rows not None, const Py_ssize_t[::1] also not None):
+    """(the columns that have entries or are in `also`, each entry's place among them)."""
     cdef const Table* table = &rows.table
     cdef Py_ssize_t t, rank
     cdef Py_ssize_t count = 0
     cdef Py_ssize_t words = table.d // WORD + 1
-    require(table.sparse and ranks.shape[0] == table.stored, "need a rank for each entry")
-    require(table.stored + also.shape[0] <= used.shape[0] < INT_MAX, "no room for the columns")
+    require(table.sparse, "need sparse rows")
+    require(table.stored + also.shape[0] < INT_MAX, "no room for the columns")
+    used_array = numpy.empty(table.stored + also.shape[0], numpy.intp)
+    rank_array = numpy.empty(table.stored, numpy.intc)
+    cdef Py_ssize_t[::1] used = used_array
+    cdef int[::1] ranks = rank_array
     cdef Arena arena = Arena()
     cdef uint64_t* marks = <uint64_t*>arena.zeros(words)
     cdef Py_ssize_t* before = <Py_ssize_t*>arena.doubles(words)
@@ -65,7 +66,7 @@ def renumber_columns(
             j = column_at(table, t)
             ranks[t] = rank = rank_in(marks, before, j)
             used[rank] = j
-    return count
+    return used_array[:count], rank_array
 
 
 def copy_columns(

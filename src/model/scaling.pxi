@@ -36,16 +36,21 @@ cdef inline bint is_rare(double nonzero, double rows) noexcept nogil:
 
 def standardise(
     const double[:, ::1] moments not None, double rows, bint centred, double penalty,
-    double[::1] centre not None, double[::1] metric not None,
+    const double[::1] origin,
 ):
-    """Fill in each column's centre and metric: see scaling.standardised.
+    """(each column's centre less `origin`, its metric, a scaled row's mean squared length).
 
-    Returns (a scaled row's mean squared length, whether any column is centred).
+    The centre is None where no column is centred. The method is described at `standardised`.
     """
     cdef Py_ssize_t i, count
     cdef Py_ssize_t start = 0
     cdef Py_ssize_t d = moments.shape[1]
-    require(moments.shape[0] == 3 and centre.shape[0] == d and metric.shape[0] == d + 1, "shape")
+    require(moments.shape[0] == 3, "need three moments for each column")
+    require(origin is None or origin.shape[0] == d, "need one origin per column")
+    centre_array = numpy.empty(d)
+    metric_array = numpy.empty(d + 1)
+    cdef double[::1] centre = centre_array
+    cdef double[::1] metric = metric_array
     cdef double spreads[STRETCH]
     cdef double mean, spread, size, nonzero
     cdef double length = centred
@@ -68,7 +73,9 @@ def standardise(
             metric[start + i] = size if spread > 0 else 0.0
         length += dot(&metric[start], spreads, count)
         start += count
-    return length, centres > 0
+    if origin is not None:
+        add_scaled(&centre[0], -1, &origin[0], d)
+    return centre_array if centres else None, metric_array, length
 
 
 def move_intercepts(double[:, ::1] theta not None, const double[::1] origin not None, double sign):

@@ -5,6 +5,8 @@
 
 from libc.string cimport memcpy
 
+import numpy
+
 
 cdef int use_per_row(Pass* job, const double[:, ::1] per_row, Py_ssize_t width) except -1:
     require(
@@ -13,6 +15,13 @@ cdef int use_per_row(Pass* job, const double[:, ::1] per_row, Py_ssize_t width) 
     )
     job.per_row = <double*>&per_row[0, 0]
     return 0
+
+
+cdef run_for_sums(Pass* job, Arena arena, Py_ssize_t threads):
+    """Run a pass whose sums have the parameters' shape."""
+    result = numpy.empty((job.layout.k, job.table.d + 1))
+    from_layout(&job.layout, run_pass(job, arena, threads), result)
+    return result
 
 
 def sum_loss(
@@ -34,7 +43,7 @@ def sum_loss(
 
 def sum_hessian_product(
     Rows rows not None, LossFunction loss not None, const double[:, ::1] theta not None,
-    const double[:, ::1] direction not None, double[:, ::1] out not None, Py_ssize_t threads,
+    const double[:, ::1] direction not None, Py_ssize_t threads,
 ):
     cdef Pass job
     cdef Arena arena = Arena()
@@ -42,12 +51,12 @@ def sum_hessian_product(
     job.loss = loss.loss
     job.params = to_layout(arena, &job.layout, theta)
     job.direction = to_layout(arena, &job.layout, direction)
-    from_layout(&job.layout, run_pass(&job, arena, threads), out)
+    return run_for_sums(&job, arena, threads)
 
 
 def score_rows(
-    Rows rows not None, LossFunction loss, const double[:, ::1] theta not None,
-    double[:, ::1] out not None, bint squared, Py_ssize_t threads,
+    Rows rows not None, LossFunction loss, const double[:, ::1] theta not None, bint squared,
+    Py_ssize_t threads,
 ):
     """Each row's scores or, given a loss, its weighted curvatures at those scores."""
     cdef Pass job
@@ -60,21 +69,22 @@ def score_rows(
         job.loss = loss.loss
     job.params = to_layout(arena, &job.layout, theta)
     job.table.squared = squared
-    use_per_row(&job, out, theta.shape[0])
+    result = numpy.empty((job.order.count, theta.shape[0]))
+    use_per_row(&job, result, theta.shape[0])
     run_pass(&job, arena, threads)
+    return result
 
 
 def sum_rows(
-    Rows rows not None, const double[:, ::1] factors not None, double[:, ::1] out not None,
-    bint squared, Py_ssize_t threads,
+    Rows rows not None, const double[:, ::1] factors not None, bint squared, Py_ssize_t threads
 ):
-    """out = factors' (X, 1), with the entries of X squared if asked."""
+    """factors' (X, 1), with the entries of X squared if asked."""
     cdef Pass job
     cdef Arena arena = Arena()
     init_pass(&job, RMATVEC, rows, None, factors.shape[1])
     job.table.squared = squared
     use_per_row(&job, factors, factors.shape[1])
-    from_layout(&job.layout, run_pass(&job, arena, threads), out)
+    return run_for_sums(&job, arena, threads)
 
 
 def column_moments(
@@ -101,17 +111,16 @@ def column_moments(
     return centre_sums(sums, 1, padded(d), d, &pivot[0], weight or 1, &out[0, 0])
 
 
-def sum_gram(
-    Rows rows not None, const double[::1] weights, double[:, ::1] out not None, Py_ssize_t threads
-):
-    """out = (X, 1)' diag(weights) (X, 1); the rows' own weights if none are given."""
+def sum_gram(Rows rows not None, const double[::1] weights, Py_ssize_t threads):
+    """(X, 1)' diag(weights) (X, 1); the rows' own weights if none are given."""
     cdef Pass job
     cdef Arena arena = Arena()
     cdef Py_ssize_t i, j
     cdef Py_ssize_t size = rows.table.d + 1
     cdef Py_ssize_t step = padded(rows.table.d + 1)
     init_pass(&job, GRAM, rows, None, 1)
-    require(out.shape[0] == size and out.shape[1] == size, "out has the wrong shape")
+    result = numpy.empty((size, size))
+    cdef double[:, ::1] out = result
     if weights is not None:
         require(weights.shape[0] == rows.table.n, "need one weight per row")
         job.table.weights = &weights[0]
@@ -121,17 +130,17 @@ def sum_gram(
     for i in range(size):
         for j in range(size):
             out[i, j] = sums[min(i, j) * step + max(i, j)]
+    return result
 
 
-def copy_rows(
-    Rows rows not None, const Py_ssize_t[::1] order, double[:, ::1] out not None,
-    Py_ssize_t threads,
-):
+def copy_rows(Rows rows not None, const Py_ssize_t[::1] order, Py_ssize_t threads):
     """Dense rows, less their origin, as C-ordered float64."""
     cdef Pass job
     require(not rows.table.sparse, "sparse rows are never made dense")
     init_pass(&job, COPY, rows, order, 1)
     job.table.outputs = 0
     job.table.weights = NULL
-    use_per_row(&job, out, rows.table.d)
+    result = numpy.empty((job.order.count, rows.table.d))
+    use_per_row(&job, result, rows.table.d)
     run_pass(&job, Arena(), threads)
+    return result

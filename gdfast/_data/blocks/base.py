@@ -134,21 +134,15 @@ class Block(ABC):
 
     def hessp(self, loss: RowLoss, theta: Array, direction: Array) -> Array:
         """The summed loss's Hessian at theta, times the direction."""
-        out = np.empty(theta.shape)
-        kernels.sum_hessian_product(self.rows, loss.kernel(), theta, direction, out, self.threads)
-        return out
+        return kernels.sum_hessian_product(self.rows, loss.kernel(), theta, direction, self.threads)
 
     def curvatures(self, loss: RowLoss, theta: Array) -> Array:
         """Each row's weighted second derivative, for each output."""
-        curvatures = np.empty((self.n, len(theta)))
-        kernels.score_rows(self.rows, loss.kernel(), theta, curvatures, False, self.threads)
-        return curvatures
+        return kernels.score_rows(self.rows, loss.kernel(), theta, False, self.threads)
 
     def matvec(self, theta: Array, squared: bool = False) -> Array:
         """(X, 1) theta', with the entries of X squared if asked."""
-        scores = np.empty((self.n, len(theta)))
-        kernels.score_rows(self.rows, None, theta, scores, squared, self.threads)
-        return scores
+        return kernels.score_rows(self.rows, None, theta, squared, self.threads)
 
     def scores(self, coef: Array, intercept: Any) -> Array:
         """`matvec`, for coefficients of shape (k, d) and their intercepts."""
@@ -159,15 +153,11 @@ class Block(ABC):
 
     def rmatvec(self, factors: Array, squared: bool = False) -> Array:
         """factors' (X, 1), for factors of shape (n, k)."""
-        sums = np.empty((factors.shape[1], self.d + 1))
-        kernels.sum_rows(self.rows, factors, sums, squared, self.threads)
-        return sums
+        return kernels.sum_rows(self.rows, factors, squared, self.threads)
 
     def gram(self, weights: Array | None = None) -> Array:
         """(X, 1)' diag(weights) (X, 1), by default with the rows' own weights."""
-        gram = np.empty((self.d + 1, self.d + 1))
-        kernels.sum_gram(self.rows, weights, gram, self.threads)
-        return gram
+        return kernels.sum_gram(self.rows, weights, self.threads)
 
     def moments(self) -> Moments:
         """Also checks that X is finite. For a block without an origin."""

@@ -49,10 +49,8 @@ class CsrBlock(Block):
 
     def used_columns(self, also: Array) -> tuple[Array, Self]:
         also = also if len(also) else np.zeros(1, np.intp)  # a table needs a column
-        used = np.empty(self.stored + len(also), np.intp)
-        ranks = np.empty(self.stored, np.int32)
-        count = kernels.renumber_columns(self.rows, also, used, ranks)
-        return used[:count], self._renumbered(ranks, count)
+        used, ranks = kernels.renumber_columns(self.rows, also)
+        return used, self._renumbered(ranks, len(used))
 
     def scores(self, coef: Array, intercept: Any) -> Array:
         if not 0 < COLUMNS_PER_ENTRY * self.stored < self.d:

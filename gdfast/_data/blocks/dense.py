@@ -22,9 +22,7 @@ class DenseBlock(Block):
         self.rows = kernels.dense_rows(self.X, self.response.y, self.response.weights, self.origin)
 
     def _copy_rows(self, rows: Array) -> Array:
-        X = np.empty((len(rows), self.d))
-        kernels.copy_rows(self.rows, rows, X, self.threads)
-        return X
+        return kernels.copy_rows(self.rows, rows, self.threads)
 
     def _column_moments(self, rows: int, weight: float, pivot_row: int) -> Moments:
         pivot = self.X[pivot_row].astype(np.float64)

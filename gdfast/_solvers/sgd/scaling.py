@@ -39,12 +39,6 @@ def standardised(
     not centred, and their non-zero entries are scaled to about 1, by a power of two, so that
     few groups of them share a metric.
     """
-    centre = np.empty(problem.d)
-    metric = np.empty(problem.d + 1)
     added = problem.penalty.l2 / curvature
-    mean_norm, is_centred = kernels.standardise(
-        moments.columns, moments.rows, problem.fit_intercept, added, centre, metric
-    )
-    if origin is not None:
-        centre -= origin
-    return Scaling(centre if is_centred else None, metric, mean_norm)
+    centred = problem.fit_intercept
+    return Scaling(*kernels.standardise(moments.columns, moments.rows, centred, added, origin))

@@ -29,6 +29,7 @@ include "linalg/lasso.pxi"
 include "linalg/lbfgs.pxi"
 include "linalg/line_search.pxi"
 
+include "passes/work.pxi"
 include "passes/passes.pxi"
 include "passes/sums.pxi"
 include "passes/dual_cd.pxi"

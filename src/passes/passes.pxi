@@ -5,7 +5,8 @@
 # signals are checked.
 #
 # Needs: runtime/checks, runtime/vector, runtime/arena, runtime/thread_pool, matrix/rows,
-#     matrix/tiles, matrix/layout, matrix/products, matrix/moments, model/losses, model/tile_losses.
+#     matrix/tiles, matrix/layout, matrix/products, matrix/moments, model/losses, model/tile_losses,
+#     passes/work.
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.string cimport memcpy, memset
@@ -25,21 +26,12 @@ cdef enum:
     # Work is counted in entries of a dense X read once: about a fifth of a nanosecond each.
     LARGEST_BLOCK = 1 << 21  # under half a millisecond, so that threads finish together
     WORK_PER_THREAD = 1 << 16  # at least: about ten microseconds
-    WORK_BETWEEN_SIGNALS = 1 << 26  # for each thread: Ctrl-C is seen in about ten milliseconds
     ENOUGH_BLOCKS = 16  # to share among threads; there are more only to stay under LARGEST_BLOCK
     MOST_PARTIAL_SUMS = 1 << 20  # for each thread in a wave, which bounds their memory
     # Each block clears and adds its own sums, which must stay a small part of its work.
     WORK_PER_SUM = 64
     WORK_PER_SUM_OF_TWO_BLOCKS = 4  # less, since the first split lets a second thread in
-
-cdef enum:
-    # Rough costs in that unit. They only size the blocks and count the threads.
-    SPARSE_ENTRY_WORK = 4  # it also reads an index, and a parameter out of order
-    OUTPUTS_PER_READ = 3  # so many outputs cost as much again, since they share each load
-    SQUARED_LOSS_WORK = 8  # for each score
-    OTHER_LOSS_WORK = 16
-    SPARSE_GRAM_WORK = 2  # for each pair of a row's entries
-    DENSE_GRAM_PAIRS = 16  # pairs to the unit
+    GRAM_PAIRS_IN_BLOCKS = 16  # of dense entries to the unit, when sizing the blocks of X'X
 
 cdef enum:
     # Rows in a tile. Dense ones fill TILE_BYTES, but wide ones must still share the fixed costs.
@@ -142,12 +134,6 @@ cdef void pass_over_block(void* context, Py_ssize_t block, Py_ssize_t thread) no
         start += count
 
 
-cdef Py_ssize_t work_per_row(const Table* table, Py_ssize_t k, int loss_kind) noexcept nogil:
-    cdef Py_ssize_t entries = row_length(table) * (SPARSE_ENTRY_WORK if table.sparse else 1)
-    cdef Py_ssize_t loss_work = SQUARED_LOSS_WORK if loss_kind == SQUARED else OTHER_LOSS_WORK
-    return entries * (1 + k // OUTPUTS_PER_READ) + k * loss_work
-
-
 cdef Py_ssize_t rows_per_tile(const Table* table, Py_ssize_t k, int loss_kind) noexcept nogil:
     """Few enough that the next rows keep arriving while these are worked on."""
     if table.sparse:
@@ -176,7 +162,7 @@ cdef Py_ssize_t plan_pass(Pass* job, bint by_column) noexcept nogil:
         if table.sparse:
             row_work += length * length * SPARSE_GRAM_WORK
         else:
-            row_work += length * length // DENSE_GRAM_PAIRS
+            row_work += length * length // GRAM_PAIRS_IN_BLOCKS
         job.tile_rows = MOST_TILE_ROWS
     elif by_column:
         job.tile_rows = rows_per_column_tile(table)

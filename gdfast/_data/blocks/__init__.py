@@ -40,6 +40,6 @@ def join(blocks: list[Block], threads: int) -> Block:
         weights = np.concatenate([block.response.weights_or_ones() for block in blocks])
     response = Response(np.concatenate([block.response.y for block in blocks]), weights)
     matrices = [block.X for block in blocks]
-    if any(block.storage.skips_zeros for block in blocks):
+    if any(block.skips_zeros for block in blocks):
         return CsrBlock(scipy_sparse.stack(matrices), response, threads)
     return DenseBlock(np.concatenate(matrices), response, threads)

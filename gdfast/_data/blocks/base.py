@@ -9,7 +9,6 @@ import numpy as np
 from gdfast._core import kernels
 from gdfast._data.moments import Moments
 from gdfast._data.targets import Response
-from gdfast._data.work import Storage
 from gdfast._types import Array, Matrix
 
 VALUES_PER_SLAB = 2**21  # 16 MB
@@ -34,7 +33,7 @@ class RowLoss(NamedTuple):
 class Block(ABC):
     """A checked X with its response. In the products, (X, 1) is X with a column of ones."""
 
-    storage: ClassVar[Storage]
+    skips_zeros: ClassVar[bool]
     stored: int  # entries
     rows: kernels.Rows
 

@@ -9,14 +9,13 @@ from gdfast._data import scipy_sparse
 from gdfast._data.blocks.base import Block
 from gdfast._data.moments import Moments
 from gdfast._data.validation import place, refuse_non_finite
-from gdfast._data.work import CSR
 from gdfast._types import Array
 
 COLUMNS_PER_ENTRY = 8  # gathering a coefficient takes about as long as copying this many
 
 
 class CsrBlock(Block):
-    storage = CSR
+    skips_zeros = True
 
     def _borrow(self) -> None:
         self.stored = len(self.X.data)

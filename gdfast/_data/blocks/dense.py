@@ -8,14 +8,13 @@ from gdfast._core import kernels
 from gdfast._data.blocks.base import Block
 from gdfast._data.moments import Moments
 from gdfast._data.validation import is_memory_mapped, require_finite
-from gdfast._data.work import DENSE
 from gdfast._types import Array
 
 WIDTH_FOR_BLAS = 1500  # from here on it makes a Gram matrix faster than the kernels
 
 
 class DenseBlock(Block):
-    storage = DENSE
+    skips_zeros = False
 
     def _borrow(self) -> None:
         self.stored = self.X.size

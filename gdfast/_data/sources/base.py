@@ -15,7 +15,7 @@ from gdfast._data.blocks import Block
 from gdfast._data.moments import Moments
 from gdfast._data.shuffle import row_orders
 from gdfast._data.targets import Response, Targets
-from gdfast._data.work import Storage, Work
+from gdfast._data.work import Work
 from gdfast._types import Array, Shuffler
 
 Sum = TypeVar("Sum")
@@ -39,7 +39,7 @@ class Survey:
     moments: Moments | None
     d: int
     stored: int
-    storage: Storage
+    skips_zeros: bool
     names: tuple[str, ...] | None
 
     def __add__(self, other: "Survey") -> "Survey":
@@ -48,7 +48,7 @@ class Survey:
             self.moments + other.moments if self.moments and other.moments else None,
             self.d,
             self.stored + other.stored,
-            max(self.storage, other.storage),  # the dearer to read
+            self.skips_zeros or other.skips_zeros,  # the dearer to read
             self.names,
         )
 
@@ -56,7 +56,7 @@ class Survey:
 def _survey(summarise: Summarise, with_moments: bool, block: Block) -> Survey:
     targets = summarise(block.response, block.first_row)
     moments = block.moments() if with_moments else None
-    return Survey(targets, moments, block.d, block.stored, block.storage, block.names)
+    return Survey(targets, moments, block.d, block.stored, block.skips_zeros, block.names)
 
 
 def add(a: Any, b: Any) -> Any:
@@ -97,7 +97,7 @@ class Source(ABC):
         self.names = survey.names
         self.n = survey.targets.n
         self.d = survey.d
-        self.work = Work(self.n, self.d, survey.stored, survey.storage, self.in_memory)
+        self.work = Work(self.n, self.d, survey.stored, survey.skips_zeros, self.in_memory)
         self._moments = survey.moments
 
     @abstractmethod

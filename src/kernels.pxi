@@ -21,6 +21,7 @@ include "model/losses.pxi"
 include "model/tile_losses.pxi"
 include "model/l1.pxi"
 include "model/scaling.pxi"
+include "model/statistics.pxi"
 
 include "linalg/vectors.pxi"
 include "linalg/cholesky.pxi"

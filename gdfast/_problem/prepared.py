@@ -2,9 +2,6 @@
 
 import copy
 from contextlib import suppress
-from functools import cached_property
-
-import numpy as np
 
 from gdfast._core import kernels
 from gdfast._data.moments import Moments
@@ -14,43 +11,12 @@ from gdfast._data.sources.base import Source
 from gdfast._types import Array
 
 
-class ColumnStatistics:
+class ColumnStatistics(kernels.ColumnStatistics):
     """Of the rows less the origin, each with a last entry for the intercept's column of ones."""
 
     def __init__(self, moments: Moments, origin: Array | None, fit_intercept: bool) -> None:
+        super().__init__(moments.columns, origin, fit_intercept)
         self.moments = moments
-        self.mean = np.ones(len(moments.mean) + 1)
-        self.mean[:-1] = moments.mean if origin is None else moments.mean - origin
-        self.square = self.mean * self.mean
-        self.square[:-1] += moments.variance
-        self.size = np.sqrt(self.square)
-        # A constant column is the intercept over again, and a column of zeros is nothing.
-        self.free = np.empty(len(self.mean), bool)
-        self.free[:-1] = moments.variance if fit_intercept else self.square[:-1]
-        self.free[-1] = fit_intercept
-        self.all_free = bool(self.free.all())
-
-    @cached_property
-    def variance(self) -> Array:
-        """About the mean where there is an intercept to take it up."""
-        return np.append(self.moments.variance, 1.0) if self.free[-1] else self.square
-
-    @cached_property
-    def raw_square(self) -> Array:
-        return np.append(self.moments.mean**2 + self.moments.variance, 1.0)
-
-    def centred_gradient(self, gradient: Array) -> Array:
-        """That of the free coefficients, were the intercept to follow them."""
-        return kernels.centred_gradient(gradient, self.mean, self.free)
-
-    def without_constants(self, theta: Array) -> Array:
-        """The same model, with the intercept doing the work of the constant columns."""
-        if self.all_free:
-            return theta
-        cleaned = np.where(self.free, theta, 0.0)
-        if self.free[-1]:
-            cleaned[:, -1] += theta[:, ~self.free] @ self.mean[~self.free]
-        return cleaned
 
 
 class PreparedData:

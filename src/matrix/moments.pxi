@@ -6,6 +6,8 @@
 
 from libc.math cimport sqrt
 
+import numpy
+
 # Usable mean squares, some orders of magnitude inside the range of float64.
 cdef double LARGEST_SQUARE = 1e290
 cdef double SMALLEST_SQUARE = 1e-290
@@ -174,19 +176,20 @@ cdef void add_moments(Tile* tile, const double* pivot, double* out, bint cross) 
 
 
 def merge_moments(
-    const double[:, ::1] a not None, const double[:, ::1] b not None, double share_of_b,
-    double[:, ::1] out not None,
+    const double[:, ::1] a not None, const double[:, ::1] b not None, double share_of_b
 ):
     """Rows of (non-zero entries, mean, variance) for two sets of rows together.
 
     Chan's merge: the variances are averaged, and the gap between the means adds to them.
     """
     cdef Py_ssize_t j
-    cdef Py_ssize_t d = out.shape[1]
+    cdef Py_ssize_t d = a.shape[1]
     cdef double gap
     cdef double share_of_a = 1 - share_of_b
-    require(a.shape[0] == b.shape[0] == out.shape[0] == 3, "wrong shape")
-    require(a.shape[1] == b.shape[1] == d, "wrong width")
+    require(a.shape[0] == b.shape[0] == 3, "wrong shape")
+    require(b.shape[1] == d, "wrong width")
+    result = numpy.empty((3, d))
+    cdef double[:, ::1] out = result
     # Apart, the loops have few enough arrays for the compiler to vectorise them.
     for j in range(d):
         out[0, j] = a[0, j] + b[0, j]
@@ -195,3 +198,4 @@ def merge_moments(
     for j in range(d):
         gap = b[1, j] - a[1, j]
         out[2, j] = share_of_a * (a[2, j] + share_of_b * gap * gap) + share_of_b * b[2, j]
+    return result

@@ -26,7 +26,7 @@ class CsrBlock(Block):
 
     def _column_moments(self, rows: int, weight: float, pivot_row: int) -> Moments:
         moments = Moments(rows, weight, self._moments_about(np.zeros(self.d), weight))
-        if (distant := moments.distant()).any():
+        if (distant := kernels.distant_columns(moments.columns, rows)) is not None:
             pivot = np.where(distant, self.X[[pivot_row]].toarray()[0], np.zeros(self.d))
             moments.columns[1:] = self.shifted(pivot)._moments_about(pivot, weight)[1:]
         return moments

@@ -218,16 +218,26 @@ def rejoin(
     share: float,
     averaged: bool,
 ) -> float: ...
-def ascend(
-    rows: Rows,
-    loss: LossFunction,
-    order: Array,
-    theta: Array,
-    slopes: Array,
-    norms: Array,
-    reach: float,
-    intercept_reach: float,
-) -> int: ...
+
+class DualState:
+    theta: Array
+    def __init__(
+        self,
+        rows: Rows,
+        loss: LossFunction,
+        theta: Array,
+        kinks: Array,
+        *,
+        l2: float,
+        weight: float,
+        fit_intercept: bool,
+        threads: int,
+    ) -> None: ...
+    def visit(self, rows: Array) -> Array: ...
+    def update_multiplier(self) -> None: ...
+    def estimate(self) -> float: ...
+    def bound(self) -> float: ...
+
 def permute(keys: Array, n: int, cursor: int, out: Array) -> int: ...
 
 class Cholesky:

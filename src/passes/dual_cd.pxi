@@ -5,7 +5,12 @@
 # is that of the same loss, smoothed over a width that is the row's effect on its own score.
 #
 # Needs: runtime/checks, runtime/vector, runtime/arena, matrix/rows, matrix/prefetch, matrix/tiles,
-#     matrix/products, model/losses, model/tile_losses.
+#     matrix/products, model/losses, model/tile_losses, passes/sums.
+
+import numpy
+
+# Of a row's squared length: more would tie all the rows together.
+cdef double INTERCEPT_SHARE = 0.01
 
 cdef struct DualJob:
     Tile tile  # only for prefetching
@@ -56,35 +61,111 @@ cdef inline void dual_cd_typed(DualJob* job, const real* values) noexcept nogil:
         dual_cd_rows(job, values, <const int*>job.tile.table.columns)
 
 
-def ascend(
-    Rows rows not None, LossFunction loss not None, Py_ssize_t[::1] order not None,
-    double[::1] theta not None, double[::1] slopes not None, const double[::1] norms not None,
-    double reach, double intercept_reach,
-):
-    """Visit the rows in order. Those whose slope changed go to its front; returns their number.
+cdef class DualState:
+    """Each row's dual variable, and the parameters that they make, which start as `theta`.
 
-    `reach` is the scale above, `intercept_reach` the intercept's, and `norms` are squared.
+    A free intercept asks for weighted duals that sum to 0, and is their Lagrange multiplier.
+    `kinks` are the scores at which the rows' losses bend.
     """
-    cdef DualJob job
-    cdef Arena arena = Arena()
-    cdef const Table* table = &rows.table
-    require(table.sparse and table.y != NULL, "need sparse rows with targets")
-    require(theta.shape[0] == table.d + 1, "need one parameter per column, then the intercept")
-    require(slopes.shape[0] == norms.shape[0] == table.n, "need one value per row")
-    job.loss = loss.loss
-    job.order = checked_order(table, order)
-    prepare_tile(&job.tile, arena, table, 1, 1, False)
-    job.tile.fetch = fetch_for(table, job.order)
-    job.theta = &theta[0]
-    job.slopes = &slopes[0]
-    job.norms = &norms[0]
-    job.scale = reach
-    job.intercept_scale = intercept_reach
-    job.moved = &order[0]
-    job.n_moved = 0
-    with nogil:
-        if table.is_float32:
-            dual_cd_typed(&job, <const float*>table.values)
-        else:
-            dual_cd_typed(&job, <const double*>table.values)
-    return job.n_moved
+
+    cdef readonly object theta
+    cdef Rows rows
+    cdef Loss loss
+    cdef double[::1] params, slopes, norms
+    cdef const double[::1] kinks, weights
+    cdef double l2, total_weight
+    cdef double scale, intercept_scale  # how far each moves for a unit of weighted dual
+    cdef bint fit_intercept
+    cdef Py_ssize_t n, d, threads
+
+    def __cinit__(
+        self, Rows rows not None, LossFunction loss not None, theta not None,
+        const double[::1] kinks not None, *, double l2, double weight, bint fit_intercept,
+        Py_ssize_t threads,
+    ):
+        self.n = rows.table.n
+        self.d = rows.table.d
+        require(rows.table.sparse and rows.table.y != NULL, "need sparse rows with targets")
+        require(theta.shape == (1, self.d + 1), "need one parameter per column, then the intercept")
+        require(kinks.shape[0] == self.n > 0, "need one kink per row")
+        self.rows = rows
+        self.loss = loss.loss
+        self.theta = theta
+        self.params = theta[0]
+        self.kinks = kinks
+        self.l2 = l2
+        self.total_weight = weight
+        self.fit_intercept = fit_intercept
+        self.threads = threads
+        self.slopes = numpy.zeros(self.n)
+        cdef Py_ssize_t i
+        cdef double[::1] weights = numpy.empty(self.n)
+        for i in range(self.n):
+            weights[i] = weight_of(&rows.table, i)
+        self.weights = weights
+        metric = numpy.ones((1, self.d + 1))
+        metric[0, self.d] = 0
+        norms = score_rows(rows, None, metric, True, threads).ravel()
+        self.norms = norms
+        self.scale = 1 / (l2 * weight)
+        self.intercept_scale = INTERCEPT_SHARE * fit_intercept * self.scale * <double>norms.mean()
+
+    def visit(self, rows not None):
+        """Step on these rows in order. Returns those whose slope changed, in the same memory."""
+        cdef DualJob job
+        cdef Arena arena = Arena()
+        cdef const Table* table = &self.rows.table
+        cdef Py_ssize_t[::1] order = rows
+        job.loss = self.loss
+        job.order = checked_order(table, order)
+        prepare_tile(&job.tile, arena, table, 1, 1, False)
+        job.tile.fetch = fetch_for(table, job.order)
+        job.theta = &self.params[0]
+        job.slopes = &self.slopes[0]
+        job.norms = &self.norms[0]
+        job.scale = self.scale
+        job.intercept_scale = self.intercept_scale
+        job.moved = &order[0]
+        job.n_moved = 0
+        with nogil:
+            if table.is_float32:
+                dual_cd_typed(&job, <const float*>table.values)
+            else:
+                dual_cd_typed(&job, <const double*>table.values)
+        return rows[:job.n_moved]
+
+    def update_multiplier(self):
+        """Move the intercept against what the weighted duals sum to."""
+        self.params[self.d] -= self.intercept_scale * dot(&self.slopes[0], &self.weights[0], self.n)
+
+    cdef double value(self, const double* weighted, const double* coefficients) except? -1:
+        cdef Py_ssize_t i
+        cdef Arena arena = Arena()
+        cdef double* gaps = arena.doubles(self.n)
+        cdef double intercept = self.params[self.d]
+        for i in range(self.n):
+            gaps[i] = intercept - self.kinks[i]
+        cdef double linear = dot(weighted, gaps, self.n) / self.total_weight
+        return linear - 0.5 * self.l2 * dot(coefficients, coefficients, self.d)
+
+    def estimate(self):
+        """Of the minimum. Takes no pass."""
+        cdef double[::1] weighted = numpy.multiply(self.slopes, self.weights)
+        return self.value(&weighted[0], &self.params[0])
+
+    def bound(self):
+        """The minimum is at least this: the dual's value, with the heavier side scaled down."""
+        weighted_array = numpy.multiply(self.slopes, self.weights)
+        cdef double[::1] weighted = weighted_array
+        cdef Py_ssize_t i
+        # NumPy's sums are pairwise, and the bound is only as good as this balance.
+        cdef double up = numpy.maximum(weighted_array, 0.0).sum()
+        cdef double down = -numpy.minimum(weighted_array, 0.0).sum()
+        cdef double ratio
+        if self.fit_intercept and up != down:
+            ratio = min(up, down) / max(up, down)
+            for i in range(self.n):
+                weighted[i] *= ratio if (weighted[i] > 0) == (up > down) else 1.0
+        factors = self.scale * weighted_array[:, None]
+        cdef double[:, ::1] sums = sum_rows(self.rows, factors, False, self.threads)
+        return self.value(&weighted[0], &sums[0, 0])

@@ -48,3 +48,4 @@ include "sgd/steps.pxi"
 include "sgd/absent_columns.pxi"
 
 include "model/penalty.pxi"
+include "sgd/stream_columns.pxi"

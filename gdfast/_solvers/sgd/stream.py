@@ -22,7 +22,6 @@ from gdfast.schedules import Constant
 ROWS_AT_FULL_RATE = 300  # for each unit of a scaled row's mean squared length
 UNAVERAGED_ROWS = 20  # the same without an average, where only a lower rate takes out the noise
 RECENCY = 3  # row t counts as t^(RECENCY - 1) in the automatic average
-WIDENED = 8  # times its variance: more than chance or a rare column's rounded metric explains
 
 
 @dataclass
@@ -159,21 +158,7 @@ def _update_statistics(
     frame = scaling.standardised(problem, new.moments, None, curvature)
     new.metric = frame.metric
     if old.metric is not None and old.moments is not None:
-        _shrink_widened(new, frame.metric, old.metric, old.moments.mean)
+        mean = old.moments.mean
+        new.theta = kernels.shrink_widened(new.theta, frame.metric, old.metric, mean)
+        new.reported = kernels.shrink_widened(new.reported, frame.metric, old.metric, mean)
     return new.targets, curvature, frame
-
-
-def _shrink_widened(stream: Stream, metric: Array, old_metric: Array, old_mean: Array) -> None:
-    """A coefficient learnt while its column seemed narrow is far too large once it widens."""
-    if not np.count_nonzero(widened := WIDENED * metric < old_metric):
-        return
-    keep = np.sqrt(np.divide(metric, old_metric, out=np.ones(len(metric)), where=widened))
-    pivot = np.append(old_mean * (metric[-1] > 0), 0.0)
-
-    def shrunk(theta: Array) -> Array:
-        smaller: Array = theta * keep
-        smaller[:, -1] += (theta - smaller) @ pivot
-        return smaller
-
-    stream.theta = shrunk(stream.theta)
-    stream.reported = shrunk(stream.reported)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gdfast._core import dot, kernels
+from gdfast._core import kernels
 from gdfast._data.moments import Moments
 from gdfast._problem.problem import Problem
 from gdfast._problem.transform import ColumnSubset
@@ -88,12 +88,7 @@ def _rare_norms(stream: Stream) -> tuple[float, Array]:
     """For a stream without a backlog. Also says which columns are common."""
     moments = stream.moments
     assert moments is not None
-    common = (2 * moments.nonzero >= moments.rows).nonzero()[0]
-    squares = moments.mean * moments.mean
-    squares += moments.variance
-    squares[common] = 0
-    total = float(squares.sum()) if stream.metric is None else dot(squares, stream.metric[:-1])
-    return total * moments.weight, common
+    return kernels.rare_norms(moments.columns, moments.rows, moments.weight, stream.metric)
 
 
 def _with_backlog(stream: Stream) -> Stream:
@@ -110,27 +105,17 @@ def _caught_up(stream: Stream) -> Stream:
     return stream if stream.counted is None else _part(stream, np.arange(stream.theta.shape[1]))
 
 
-def _taken(whole: Array, columns: Array) -> Array:
-    part = np.empty((len(whole), len(columns)))
-    kernels.copy_columns(whole, columns, part, False)
-    return part
-
-
 def _part(stream: Stream, columns: Array) -> Stream:
     """A copy of some columns, with the zeros that they have missed counted in."""
     moments = stream.moments
     assert moments is not None and stream.counted is not None
     part = Stream(**vars(stream))
-    part.theta = _taken(stream.theta, columns)
-    part.reported = _taken(stream.reported, columns)
-    part.metric = None if stream.metric is None else _taken(stream.metric[None], columns)[0]
-    part.moments = Moments(moments.rows, moments.weight, _taken(moments.columns, columns[:-1]))
+    part.theta = kernels.take_columns(stream.theta, columns)
+    part.reported = kernels.take_columns(stream.reported, columns)
+    part.metric = None if stream.metric is None else kernels.take_columns(stream.metric, columns)
+    taken = kernels.caught_up_moments(moments.columns, stream.counted, columns[:-1], moments.weight)
+    part.moments = Moments(moments.rows, moments.weight, taken)
     part.counted = part.common = None
-    covered = _taken(stream.counted[None], columns[:-1])[0] / moments.weight
-    mean, variance = part.moments.mean, part.moments.variance
-    variance += (1 - covered) * mean * mean
-    variance *= covered
-    mean *= covered
     return part
 
 

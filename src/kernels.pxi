@@ -33,6 +33,7 @@ include "linalg/line_search.pxi"
 include "passes/work.pxi"
 include "passes/passes.pxi"
 include "passes/sums.pxi"
+include "passes/sampling.pxi"
 include "passes/dual_cd.pxi"
 
 include "sgd/shuffle.pxi"

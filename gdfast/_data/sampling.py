@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from gdfast._core import kernels
 from gdfast._data.blocks import Block, RowLoss, join
 from gdfast._data.sources.base import Source, by_slabs
 from gdfast._types import Array
 
-GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # times 2^64: the multiplier of Fibonacci hashing
 GLANCE_ROWS = 48  # 576 pairs, which give a variance to within about 6%
 INDEPENDENT_VARIANCE = 1.4  # times the columns: far outside that error
 FLAT_SHARE = 0.2  # of the mean curvature, granted to every row
@@ -31,16 +31,8 @@ class Sample:
 
 
 def _evenly(stride: int, block: Block) -> list[Block]:
-    """One row of every `stride`, placed by a hash: neither sorted nor periodic data can fool it,
-    and the choice does not depend on how the rows are cut into blocks."""
-    if stride == 1:
-        return [block.take_rows(np.arange(block.n))]
-    first = block.first_row
-    strata = np.arange(first // stride, -(-(first + block.n) // stride), dtype=np.uint64)
-    hashes = (strata * strata * GOLDEN_RATIO) >> np.uint64(32)
-    offsets = (hashes * np.uint64(stride)) >> np.uint64(32)
-    rows = strata.astype(np.intp) * stride + offsets.astype(np.intp) - first
-    return [block.take_rows(rows[(rows >= 0) & (rows < block.n)], float(stride))]
+    rows = kernels.stratified_rows(block.first_row, block.n, stride)
+    return [block.take_rows(rows, float(stride) if stride > 1 else None)]
 
 
 def draw_evenly(source: Source, size: int) -> Sample:
@@ -58,12 +50,8 @@ def looks_uncorrelated(source: Source) -> bool:
     """
     if not source.work.has_cheap_subsets or source.n < 2 * GLANCE_ROWS:
         return False
-    rows = draw_evenly(source, GLANCE_ROWS).block.X
-    rows -= rows.mean(axis=0)
-    spread = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
-    rows /= np.where(spread > 0, spread, np.inf)
-    products = np.einsum("ij,kj->ik", rows[::2], rows[1::2])
-    return bool(products.var() < INDEPENDENT_VARIANCE * np.count_nonzero(spread))
+    variance, columns = kernels.product_variance(draw_evenly(source, GLANCE_ROWS).block.X)
+    return variance < INDEPENDENT_VARIANCE * columns
 
 
 @dataclass(kw_only=True)

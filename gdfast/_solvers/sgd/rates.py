@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
+from gdfast._core import kernels
 from gdfast._data import sampling
 from gdfast._data.blocks import Block
 from gdfast._problem.problem import Problem
 from gdfast._solvers.sgd.scaling import Scaling
 from gdfast._types import Array
-from gdfast.losses import Loss, Squared
+from gdfast.losses import Loss
 
 HEADROOM = 2.0  # a step on a row of mean length removes 1 / HEADROOM of its error
 OVERSHOOT = 2.0  # a step that removes more than this many times a row's error makes it worse
@@ -23,15 +24,10 @@ def top_curvature(problem: Problem, scaling: Scaling, batch_size: float) -> floa
     """The largest eigenvalue of the scaled rows' second moments, by the power method."""
     size = min(max(min(4 * batch_size, problem.source.n // 50), FEWEST_ROWS), MOST_ROWS)
     block = sampling.draw_evenly(problem.source, int(size)).block
-    centre = np.append(np.zeros(problem.d) if scaling.centre is None else scaling.centre, 0.0)
-    root = np.sqrt(scaling.metric)
-    vector = 1 + np.cos(np.arange(problem.d + 1.0) ** 2)  # irregular, and the same on every call
-    for _ in range(POWER_STEPS):
-        direction = root * vector / (math.sqrt((vector * vector).sum()) or 1.0)
-        direction[-1] -= (centre * direction).sum()
-        product = block.hessp(Squared().row_loss(), direction[None], direction[None])[0]
-        vector = root * (product - centre * product[-1]) / problem.source.targets.weight
-    top = POWER_MARGIN * math.sqrt((vector * vector).sum())
+    weight = problem.source.targets.weight
+    top = POWER_MARGIN * kernels.top_eigenvalue(
+        block.rows, scaling.metric, scaling.centre, weight, POWER_STEPS, block.threads
+    )
     # A sample may miss outlying rows; no eigenvalue is below the mean, or above the sum.
     return min(max(top, scaling.mean_norm / (problem.d + 1)), scaling.mean_norm)
 

@@ -22,6 +22,7 @@ include "model/tile_losses.pxi"
 include "model/l1.pxi"
 include "model/scaling.pxi"
 include "model/statistics.pxi"
+include "model/probabilities.pxi"
 
 include "linalg/vectors.pxi"
 include "linalg/cholesky.pxi"

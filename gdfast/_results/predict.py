@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gdfast._core import kernels
 from gdfast._data.blocks import as_features
 from gdfast._data.sources.dask import aligned, is_dask, whole_rows
 from gdfast._data.threads import thread_count
@@ -36,29 +37,12 @@ def targets(model: Model, z: Array) -> Array:
     return model.loss.predict(z, model.negative_label)
 
 
-def _below_the_top(z: Array) -> Array:
-    """A score for each class, the highest being 0. Classes come first, for speed."""
-    if z.shape[1] == 1:
-        below = np.empty((2, len(z)))
-        np.minimum(z[:, 0], 0.0, out=below[1])
-        np.subtract(below[1], z[:, 0], out=below[0])
-        return below
-    below = np.ascontiguousarray(z.T)
-    below -= below.max(axis=0)
-    return below
-
-
 def probabilities(model: Model, z: Array) -> Array:
-    odds = _below_the_top(z)
-    np.exp(odds, out=odds)
-    odds /= odds.sum(axis=0)
-    return odds.T
+    return kernels.class_probabilities(z, False)
 
 
 def log_probabilities(model: Model, z: Array) -> Array:
-    logs = _below_the_top(z)
-    logs -= np.log(np.exp(logs).sum(axis=0))
-    return logs.T
+    return kernels.class_probabilities(z, True)
 
 
 def predict(model: Model, X: Matrix, link: Link, n_jobs: int | None = None) -> Any:

@@ -72,20 +72,13 @@ class LeverageSampling:
         return Sample(join(blocks, source.threads), 1 / (UNIFORM_SHARE * rate))
 
     def _choose(self, rate: float, probes: Array, block: Block) -> list[Block]:
-        scores = block.matvec(probes)
-        chance = np.einsum("ij,ij->i", scores, scores)
-        weights = 1.0 if block.response.weights is None else block.response.weights
+        weights = block.response.weights
         if self.loss is not None:
             # An outlying row that is flat just now will matter again after the next step.
-            granted = FLAT_SHARE * self.mean_curvature * weights
+            granted = FLAT_SHARE * self.mean_curvature * (1.0 if weights is None else weights)
             weights = block.curvatures(self.loss, self.theta).mean(axis=1) + granted
-        chance *= weights
-        np.fmin(chance, 1e200, out=chance)  # so that the loop below ends
-        # Probes from a poor sample call too many rows important. Keep the most important.
-        while np.minimum(chance, 1.0).sum() > 2 * (rate * block.n + block.d):
-            chance /= 4
-        chance[chance > 0.5] = 1.0  # the estimate is rough, and these rows matter most
-        chance += UNIFORM_SHARE * rate
+        most = 2 * (rate * block.n + block.d)
+        chance = kernels.leverage_chances(block.matvec(probes), weights, most, UNIFORM_SHARE * rate)
         rng = np.random.default_rng((block.first_row, self.seed))
         rows = np.flatnonzero(rng.random(block.n, np.float32) < chance)
-        return [block.take_rows(rows, 1 / np.minimum(chance[rows], 1.0))]
+        return [block.take_rows(rows, 1 / chance[rows])]

@@ -11,18 +11,8 @@ from gdfast._data.sources.arrays import MemorySource
 from gdfast._problem.problem import Problem
 from gdfast._types import Array
 
-
-def centred(theta: Array, origin: Array | None, sign: float = 1.0) -> Array:
-    """The same model, for rows less the origin. Takes stacks of parameters too."""
-    if origin is None:
-        return theta
-    theta = theta.copy()
-    kernels.move_intercepts(theta.reshape(-1, theta.shape[-1]), origin, sign)
-    return theta
-
-
-def uncentred(theta: Array, origin: Array | None) -> Array:
-    return centred(theta, origin, -1.0)
+centred = kernels.to_origin
+uncentred = kernels.from_origin
 
 
 def flattened(theta: Array, fit_intercept: bool) -> Array:

@@ -78,13 +78,30 @@ def standardise(
     return centre_array if centres else None, metric_array, length
 
 
-def move_intercepts(double[:, ::1] theta not None, const double[::1] origin not None, double sign):
-    """Add sign * coefficients . origin to the intercept that ends each row of theta."""
+cdef with_moved_intercepts(theta, origin, double sign):
+    """A copy, with sign * coefficients . origin added to the intercept that ends each row."""
+    if origin is None:
+        return theta
+    result = theta.copy()
+    cdef Flat out = flat(result, -1)
+    cdef Flat shift = flat(origin, theta.shape[theta.ndim - 1] - 1)
     cdef Py_ssize_t c
-    cdef Py_ssize_t d = origin.shape[0]
-    require(theta.shape[1] == d + 1, "need one origin per column")
-    for c in range(theta.shape[0]):
-        theta[c, d] += sign * dot(&theta[c, 0], &origin[0], d)
+    cdef Py_ssize_t d = shift.size
+    cdef double* row
+    for c in range(out.size // (d + 1)):
+        row = out.values + c * (d + 1)
+        row[d] += sign * dot(row, shift.values, d)
+    return result
+
+
+def to_origin(theta not None, origin):
+    """The same model, for rows less the origin, which may be None. Takes stacks of parameters."""
+    return with_moved_intercepts(theta, origin, 1)
+
+
+def from_origin(theta not None, origin):
+    """The reverse of `to_origin`."""
+    return with_moved_intercepts(theta, origin, -1)
 
 
 def centred_gradient(

@@ -1,6 +1,6 @@
 # What is chosen or estimated from a sample of the rows.
 #
-# Needs: runtime/checks, runtime/vector, runtime/arena, matrix/rows,
+# Needs: runtime/checks, runtime/vector, runtime/arena, runtime/flat, matrix/rows,
 #     model/tile_losses, passes/sums.
 
 from libc.math cimport cos, sqrt
@@ -9,6 +9,7 @@ from libc.stdint cimport uint64_t
 import numpy
 
 cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15ULL  # times 2^64: Fibonacci hashing's multiplier
+cdef double HIGHEST_CHANCE = 1e200  # finite, so that dividing it down comes to an end
 
 
 def stratified_rows(Py_ssize_t first, Py_ssize_t n, Py_ssize_t stride):
@@ -31,6 +32,41 @@ def stratified_rows(Py_ssize_t first, Py_ssize_t n, Py_ssize_t stride):
         rows[count] = row
         count += 0 <= row < n
     return result[:count]
+
+
+def leverage_chances(const double[:, ::1] scores not None, weights, double most, double least):
+    """Each row's chance to be drawn: `least`, plus its weight times its scores' summed squares.
+
+    That second part is scaled down until it draws at most `most` rows. None stands for ones.
+    """
+    cdef Py_ssize_t i, c
+    cdef Py_ssize_t n = scores.shape[0]
+    cdef Flat weight = flat(numpy.ones(n) if weights is None else weights, n)
+    result = numpy.empty(n)
+    cdef double* chance = flat(result, n).values
+    cdef double leverage, expected
+    cdef double scale = 1
+    require(most > 0, "need room for a row")
+    with nogil:
+        for i in range(n):
+            leverage = 0
+            for c in range(scores.shape[1]):
+                leverage += scores[i, c] * scores[i, c]
+            leverage *= weight.values[i]
+            chance[i] = leverage if leverage < HIGHEST_CHANCE else HIGHEST_CHANCE
+        # Probes from a poor sample call too many rows important. Keep the most important.
+        while True:
+            expected = 0
+            for i in range(n):
+                expected += min(scale * chance[i], 1.0)
+            if expected <= most:
+                break
+            scale /= 4
+        for i in range(n):
+            chance[i] *= scale
+            # The estimate is rough, and the rows above a half matter most.
+            chance[i] = 1.0 if chance[i] > 0.5 else min(chance[i] + least, 1.0)
+    return result
 
 
 def product_variance(double[:, ::1] rows not None):

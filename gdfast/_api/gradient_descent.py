@@ -16,8 +16,8 @@ from gdfast._errors import DivergenceError
 from gdfast._problem.problem import Problem
 from gdfast._results.result import History, Outcome
 from gdfast._solvers.driver import descending
-from gdfast._solvers.sgd import rates, scaling
-from gdfast._solvers.sgd.monitor import divergence, has_diverged
+from gdfast._solvers.sgd.calibration import top_curvature, unscaled
+from gdfast._solvers.sgd.loop import divergence, has_diverged
 from gdfast._types import Array, Matrix
 from gdfast.losses import as_loss
 from gdfast.optimizers import PLAIN
@@ -51,7 +51,7 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
     baseline = max(problem.value(current), problem.value(problem.zeros()))
     if not baseline < np.inf:
         problem.refuse_non_finite()
-    state = scaling.unscaled(problem).new_state(problem, current, PLAIN)
+    state = unscaled(problem).new_state(problem, current, PLAIN)
     quicker = _equivalent(problem, n_iter)
     block = quicker.source.whole()
     most_steps = quicker.source.work.steps_per_call(1, block.n, False, False, math.inf)
@@ -67,8 +67,8 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
         current = state.current()
         losses.append(problem.value(current))
         if has_diverged(losses[-1], baseline, state.steps == n_iter, is_monotone=True):
-            frame = scaling.unscaled(problem, source.moments())
-            safe_rate = 1 / rates.top_curvature(problem, frame, source.n)
+            frame = unscaled(problem, source.moments())
+            safe_rate = 1 / top_curvature(problem, frame, source.n)
             ending = divergence(losses[-1], state.steps, rate, safe_rate)
             history = History(np.array(losses))
             outcome = Outcome(losses[-1], False, ending.reason, state.steps, history)

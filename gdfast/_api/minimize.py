@@ -13,8 +13,7 @@ from gdfast._solvers.convergence import DEFAULT_TOL, Convergence, tolerance
 from gdfast._solvers.driver import MOST_EPOCHS, Driver, descending, without_stopping
 from gdfast._solvers.quasi_newton.general import quasi_newton
 from gdfast._solvers.sgd.general import FunctionSteps
-from gdfast._solvers.sgd.loop import run_epochs
-from gdfast._solvers.sgd.monitor import ConvergenceCheck
+from gdfast._solvers.sgd.loop import ConvergenceCheck, run_epochs
 from gdfast._solvers.sgd.settings import DEFAULT_BATCH_SIZE, NOISY_TOL
 from gdfast._types import Array
 from gdfast.optimizers import Optimizer, as_optimizer

@@ -1,18 +1,130 @@
-"""What a gradient method derives from the data. Each figure is computed only if it is needed."""
+"""What a gradient method derives from the data: a scaling, a safe rate, and damping of rows.
+
+The scaling is a centre and a metric, so that X itself is never changed or copied.
+"""
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
+
+from gdfast._core import kernels
+from gdfast._data import sampling
+from gdfast._data.blocks import Block
+from gdfast._data.moments import Moments
 from gdfast._problem.problem import Problem
-from gdfast._solvers.sgd import rates, scaling
 from gdfast._solvers.sgd.settings import SGDSettings
 from gdfast._types import EPSILON, Array
+from gdfast.losses import Loss
+from gdfast.optimizers import Optimizer
 
+HEADROOM = 2.0  # a step on a row of mean length removes 1 / HEADROOM of its error
+OVERSHOOT = 2.0  # a step that removes more than this many times a row's error makes it worse
+POWER_STEPS = 6  # of the power method, which then falls short by under
+POWER_MARGIN = 1.1  # this factor
+FEWEST_ROWS = 256  # in its sample, which should hold a few batches and cost little of an epoch
+MOST_ROWS = 4096
 EXACT_FIT = 1e-9  # of the targets' range, or of a score: a smaller error counts as none
 
 
+class Scaling(NamedTuple):
+    """Descent on (x - centre) * sqrt(metric). A metric of 0 holds a parameter still."""
+
+    centre: Array | None  # (d,)
+    metric: Array  # (d + 1,)
+    mean_norm: float = 0.0  # of a scaled row, squared, with its 1 for the intercept
+    absent_metric: float = 0.0  # the highest among columns that are left out, but decay too
+
+    def new_state(self, problem: Problem, theta: Array, optimizer: Optimizer) -> kernels.SGDState:
+        return problem.penalty.sgd_state(theta, self.metric, self.centre, optimizer.kernel())
+
+
+def unscaled(problem: Problem, moments: Moments | None = None) -> Scaling:
+    metric = np.ones(problem.d + 1)
+    metric[-1] = problem.fit_intercept
+    square = 0.0 if moments is None else float((moments.variance + moments.mean**2).sum())
+    return Scaling(None, metric, square + problem.fit_intercept)
+
+
+def standardised(
+    problem: Problem, moments: Moments, origin: Array | None, curvature: float
+) -> Scaling:
+    """Unit variance, after adding to each the penalty's curvature over the loss's.
+
+    Columns that are mostly zero are treated so that a sparse step need not visit them: they are
+    not centred, and their non-zero entries are scaled to about 1, by a power of two, so that
+    few groups of them share a metric.
+    """
+    added = problem.penalty.l2 / curvature
+    centred = problem.fit_intercept
+    return Scaling(*kernels.standardise(moments.columns, moments.rows, centred, added, origin))
+
+
+def top_curvature(problem: Problem, scaling: Scaling, batch_size: float) -> float:
+    """The largest eigenvalue of the scaled rows' second moments, by the power method."""
+    size = min(max(min(4 * batch_size, problem.source.n // 50), FEWEST_ROWS), MOST_ROWS)
+    block = sampling.draw_evenly(problem.source, int(size)).block
+    weight = problem.source.targets.weight
+    top = POWER_MARGIN * kernels.top_eigenvalue(
+        block.rows, scaling.metric, scaling.centre, weight, POWER_STEPS, block.threads
+    )
+    # A sample may miss outlying rows; no eigenvalue is below the mean, or above the sum.
+    return min(max(top, scaling.mean_norm / (problem.d + 1)), scaling.mean_norm)
+
+
+def safe_rate(problem: Problem, scaling: Scaling, curvature: float, batch_size: float) -> float:
+    """For plain descent. A batch size of infinity is the full batch, which has no noise."""
+    top = top_curvature(problem, scaling, batch_size) if batch_size > 1 else 0.0
+    steepest = curvature * (top + HEADROOM * scaling.mean_norm / batch_size)
+    if problem.penalty.is_strongly_convex:
+        steepest += problem.penalty.l2 * max(scaling.metric[:-1].max(), scaling.absent_metric)
+    return float(1 / (steepest or 1.0))
+
+
+class RowDamping:
+    """Lowers the weight of rows so long or heavy that a step would overshoot them.
+
+    The damping fades as the rate falls, so the minimum stays that of the caller's cost.
+    """
+
+    def __init__(self, loss: Loss, scaling: Scaling, curvature: float, row_rate: float) -> None:
+        """`row_rate` is the full rate as one row of weight 1 feels it."""
+        self.loss = loss
+        self.scaling = scaling
+        self.curvature = curvature
+        self.row_rate = row_rate
+        self.seen: Block | None = None
+
+    def stiffness(self, block: Block) -> Array:
+        """The part of each row's error that a step removes, at a rate of 1."""
+        y, weights = block.response
+        stiffness = block.row_norms(self.scaling.metric, self.scaling.centre)
+        stiffness *= self.loss.row_curvatures(y, self.curvature)
+        return stiffness if weights is None else stiffness * weights
+
+    def applied(self, block: Block, factor: float) -> Block:
+        """For steps at the full rate times this factor."""
+        rate = factor * self.row_rate / OVERSHOOT
+        if block is not self.seen:
+            stiffness = self.stiffness(block)
+            # Rates only fall from their first value, so no other row will ever need damping.
+            self.rows = (stiffness > 1 / rate).nonzero()[0]
+            self.stiff = stiffness[self.rows]
+            self.seen = block
+            self.rate = math.nan
+        if rate != self.rate:
+            self.rate = rate
+            self.damped = block
+            if len(self.rows) and rate * self.stiff.max() > 1:
+                weights = block.response.weights_or_ones().copy()
+                weights[self.rows] /= np.maximum(rate * self.stiff, 1.0)
+                self.damped = block.reweighted(weights)
+        return self.damped
+
+
 class Calibration:
-    """`problem` is for rows less `origin`."""
+    """Each figure is computed only if it is needed. `problem` is for rows less `origin`."""
 
     def __init__(self, problem: Problem, sgd: SGDSettings) -> None:
         source = problem.source
@@ -34,16 +146,16 @@ class Calibration:
         return loss.curvature(self.problem.source.targets, typical)
 
     @cached_property
-    def scaling(self) -> scaling.Scaling:
+    def scaling(self) -> Scaling:
         moments = self.raw_problem.source.moments()
         if not self.sgd.scale:
-            return scaling.unscaled(self.problem, moments)
-        return scaling.standardised(self.problem, moments, self.origin, self.curvature)
+            return unscaled(self.problem, moments)
+        return standardised(self.problem, moments, self.origin, self.curvature)
 
     @cached_property
     def plain_rate(self) -> float:
         size = self.batch_size if self.steps_per_epoch > 1 else math.inf
-        return rates.safe_rate(self.problem, self.scaling, self.curvature, size)
+        return safe_rate(self.problem, self.scaling, self.curvature, size)
 
     def automatic_rate(self) -> float:
         size = 1.0
@@ -53,10 +165,10 @@ class Calibration:
             size /= math.sqrt(self.scaling.mean_norm or 1.0)
         return self.sgd.optimizer.rate_like(self.plain_rate, size)
 
-    def damping(self) -> rates.RowDamping:
+    def damping(self) -> RowDamping:
         source = self.problem.source
         row_rate = self.plain_rate * source.n / source.targets.weight / self.batch_size
-        return rates.RowDamping(self.problem.loss, self.scaling, self.curvature, row_rate)
+        return RowDamping(self.problem.loss, self.scaling, self.curvature, row_rate)
 
     def safe_rate(self) -> float:
         """For a caller to give as a constant: it needs no damping."""

@@ -7,9 +7,9 @@ import numpy as np
 
 from gdfast._core import dot
 from gdfast._problem.function import Function, require_finite
+from gdfast._solvers.sgd.calibration import POWER_STEPS
 from gdfast._solvers.sgd.loop import GradientMethod
-from gdfast._solvers.sgd.rates import POWER_STEPS
-from gdfast._solvers.sgd.step_size import AutomaticStepSize, StepSize
+from gdfast._solvers.sgd.steps import AutomaticStepSize, StepSize
 from gdfast._solvers.trace import Epoch
 from gdfast._types import Array, Shuffler
 from gdfast.optimizers import PLAIN, Optimizer

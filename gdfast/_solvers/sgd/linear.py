@@ -7,12 +7,9 @@ from gdfast._problem.transform import centred, uncentred
 from gdfast._solvers import auto
 from gdfast._solvers.convergence import Convergence
 from gdfast._solvers.newton import NewtonSolver
-from gdfast._solvers.sgd import scaling
-from gdfast._solvers.sgd.calibration import Calibration
-from gdfast._solvers.sgd.loop import GradientMethod, run_epochs
-from gdfast._solvers.sgd.monitor import ConvergenceCheck
-from gdfast._solvers.sgd.step_size import AutomaticStepSize, StepSize
-from gdfast._solvers.sgd.steps import RowSteps
+from gdfast._solvers.sgd.calibration import Calibration, unscaled
+from gdfast._solvers.sgd.loop import ConvergenceCheck, GradientMethod, run_epochs
+from gdfast._solvers.sgd.steps import AutomaticStepSize, RowSteps, StepSize
 from gdfast._solvers.trace import Epoch, Solver
 from gdfast._types import Array
 from gdfast.optimizers import PLAIN
@@ -31,7 +28,7 @@ class _LinearMethod(GradientMethod):
             theta = centred(init, calibration.origin)
         else:
             theta = problem.constant_model() if sgd.schedule is None else problem.zeros()
-        frame = calibration.scaling if sgd.scale else scaling.unscaled(problem)
+        frame = calibration.scaling if sgd.scale else unscaled(problem)
         self.state = frame.new_state(problem, theta, sgd.optimizer)
         self.state.zero_fixed_coefficients()
         if sgd.average:

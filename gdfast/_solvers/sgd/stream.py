@@ -11,11 +11,10 @@ from gdfast._data.moments import Moments
 from gdfast._data.targets import Targets
 from gdfast._errors import DivergenceError
 from gdfast._problem.problem import Problem
-from gdfast._solvers.sgd import rates, scaling
-from gdfast._solvers.sgd.monitor import divergence, has_diverged
+from gdfast._solvers.sgd.calibration import RowDamping, Scaling, safe_rate, standardised, unscaled
+from gdfast._solvers.sgd.loop import divergence, has_diverged
 from gdfast._solvers.sgd.settings import SGDSettings
-from gdfast._solvers.sgd.step_size import BACK_OFF, StepSize
-from gdfast._solvers.sgd.steps import RowSteps
+from gdfast._solvers.sgd.steps import BACK_OFF, RowSteps, StepSize
 from gdfast._types import Array
 from gdfast.schedules import Constant
 
@@ -70,7 +69,7 @@ def advanced(
     new = Stream(**vars(old))
     targets, curvature, frame = _update_statistics(old, new, problem, sgd)
     mean_norm = frame.mean_norm + absent_norms / targets.weight
-    frame = scaling.Scaling(frame.centre, frame.metric, mean_norm, absent_metric)
+    frame = Scaling(frame.centre, frame.metric, mean_norm, absent_metric)
     state = frame.new_state(problem, new.theta, sgd.optimizer)
     state.steps = old.steps
     if old.optimizer_moments is not None and old.optimizer_moments.shape == state.moments.shape:
@@ -83,8 +82,8 @@ def advanced(
     weight_scale = targets.n / targets.weight
     damping = None
     if sgd.schedule is None:
-        rate = rates.safe_rate(problem, frame, curvature, batch_size)
-        damping = rates.RowDamping(problem.loss, frame, curvature, rate * weight_scale / batch_size)
+        rate = safe_rate(problem, frame, curvature, batch_size)
+        damping = RowDamping(problem.loss, frame, curvature, rate * weight_scale / batch_size)
         norm = mean_norm or 1.0
         spread = (targets.high - targets.low) / 6 if problem.loss.scores_like_y else 1.0
         rows = (ROWS_AT_FULL_RATE if state.is_averaging else UNAVERAGED_ROWS) * norm * batch_size
@@ -114,7 +113,7 @@ def advanced(
         new.loss, before := problem.value(new.reported)
     ):
         if sgd.schedule is not None:
-            rate = rates.safe_rate(problem, frame, curvature, batch_size)
+            rate = safe_rate(problem, frame, curvature, batch_size)
             termination = divergence(new.loss, 1, step_size.last_rate, rate / BACK_OFF)
             raise DivergenceError(termination.advice, None, termination.safe_rate)
         new.loss = before
@@ -135,7 +134,7 @@ def _blew_up(loss: float, baseline: float) -> bool:
 
 def _update_statistics(
     old: Stream, new: Stream, problem: Problem, sgd: SGDSettings
-) -> tuple[Targets, float, scaling.Scaling]:
+) -> tuple[Targets, float, Scaling]:
     """Add the chunk to the running statistics. Returns the targets', a curvature and a scaling."""
     source = problem.source
     new.moments = source.moments() if old.moments is None else old.moments + source.moments()
@@ -154,8 +153,8 @@ def _update_statistics(
     curvature = problem.loss.curvature(new.targets, typical)
     if not sgd.scale:
         new.metric = None
-        return new.targets, curvature, scaling.unscaled(problem, new.moments)
-    frame = scaling.standardised(problem, new.moments, None, curvature)
+        return new.targets, curvature, unscaled(problem, new.moments)
+    frame = standardised(problem, new.moments, None, curvature)
     new.metric = frame.metric
     if old.metric is not None and old.moments is not None:
         mean = old.moments.mean

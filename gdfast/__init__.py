@@ -8,7 +8,7 @@ from gdfast._api.fit import fit, fit_chunks
 from gdfast._api.gradient_descent import gradient_descent
 from gdfast._api.minimize import minimize
 from gdfast._api.objective import Objective
-from gdfast._data.threads import thread_count as _thread_count
+from gdfast._checks import thread_count as _thread_count
 from gdfast._errors import ConvergenceWarning, DivergenceError
 from gdfast._results.result import History, MinimizeResult, Result
 from gdfast._version import VERSION as __version__

@@ -15,10 +15,10 @@ from gdfast._api.options import (
     sgd_settings,
     with_keywords,
 )
+from gdfast._checks import thread_count
 from gdfast._data.sources import open_source
 from gdfast._data.sources.base import Source, Summarise
 from gdfast._data.sources.chunks import ChunkSource
-from gdfast._data.threads import thread_count
 from gdfast._data.validation import as_float64
 from gdfast._problem.problem import Problem
 from gdfast._problem.transform import ColumnSubset, flattened, uncentred

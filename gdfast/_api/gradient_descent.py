@@ -10,7 +10,6 @@ from gdfast._api.fit import make_result
 from gdfast._core import kernels
 from gdfast._data.blocks import as_block
 from gdfast._data.sources.arrays import MemorySource
-from gdfast._data.threads import thread_count
 from gdfast._data.validation import as_float64
 from gdfast._errors import DivergenceError
 from gdfast._problem.problem import Problem
@@ -40,7 +39,7 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
     """
     rate = _checks.real("alpha", alpha)
     n_iter = _checks.count("n_iter", n_iter, least=0)
-    source = MemorySource(as_block(x, y, None, thread_count(None)), SQUARED.summarise)
+    source = MemorySource(as_block(x, y, None, _checks.thread_count(None)), SQUARED.summarise)
     problem = Problem(source, SQUARED, l2=0.0, l1=0.0, fit_intercept=False)
     if problem.k != 1:
         raise ValueError(f"y must be one column; got {problem.k}")

@@ -12,7 +12,6 @@ from gdfast._api.fit import as_init, fit, make_result
 from gdfast._api.options import OPTION_NAMES, Options, problem_of, sgd_settings
 from gdfast._data.scipy_sparse import is_sparse
 from gdfast._data.sources.arrays import array_source
-from gdfast._data.threads import thread_count
 from gdfast._data.validation import column_names
 from gdfast._problem.problem import Problem
 from gdfast._results import predict as _predict
@@ -85,7 +84,7 @@ class Estimator(BaseEstimator, Options):  # type: ignore[misc]
         if not is_first:
             self._check_columns(X)
         sgd = self._stream_settings()
-        threads = thread_count(self.n_jobs)
+        threads = _checks.thread_count(self.n_jobs)
         pending = []
         with descending():
             for number, task in enumerate(tasks):

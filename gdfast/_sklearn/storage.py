@@ -9,40 +9,25 @@ from gdfast._data.moments import Moments
 from gdfast._data.targets import Targets
 from gdfast._solvers.sgd.stream import Stream
 
-# Each stored key, and the attribute that it fills.
-STREAM = {
-    "theta": "theta",
-    "reported": "reported",
-    "rows": "rows",
-    "steps": "steps",
-    "loss": "loss",
-    "baseline": "baseline",
-    "ceiling": "ceiling",
-    "plateau": "plateau",
-    "metric": "metric",
-    "optimizer_moments": "optimizer_moments",
-    "counted": "counted",
-    "common": "common",
-    "rare_norms": "rare_norms",
-}
-MOMENTS = {"rows": "rows", "weight": "weight", "columns": "columns"}
-TARGETS = {
-    "n": "n",
-    "weight": "weight",
-    "lightest": "lightest",
-    "low": "low",
-    "high": "high",
-    "sums": "sums",
-}
+# The stored keys. Each fills the attribute of its own name, unless RENAMED gives another.
+PARAMETERS = ("theta", "reported", "metric", "optimizer_moments")
+PROGRESS = ("rows", "steps", "loss", "baseline", "ceiling", "plateau")
+BACKLOG = ("counted", "common", "rare_norms")
+STREAM = PARAMETERS + PROGRESS + BACKLOG
+MOMENTS = ("rows", "weight", "columns")
+TARGETS = ("n", "weight", "lightest", "low", "high", "sums")
+RENAMED: dict[tuple[type, str], str] = {}  # (class, stored key): attribute
 
 
-def _stored(thing: Any, schema: dict[str, str]) -> Any:
-    return thing and {key: getattr(thing, name) for key, name in schema.items()}
+def _stored(thing: Any, keys: tuple[str, ...]) -> Any:
+    return thing and {key: getattr(thing, RENAMED.get((type(thing), key), key)) for key in keys}
 
 
-def _attributes(state: dict[str, Any], schema: dict[str, str]) -> dict[str, Any]:
+def _restored(kind: type, state: Any, keys: tuple[str, ...], **others: Any) -> Any:
     """A key that an older stream lacks keeps its default."""
-    return {name: state[key] for key, name in schema.items() if key in state}
+    if not state:
+        return state
+    return kind(**{RENAMED.get((kind, k), k): state[k] for k in keys if k in state}, **others)
 
 
 def store_stream(stream: Stream) -> dict[str, Any]:
@@ -59,9 +44,7 @@ def restore_stream(state: dict[str, Any]) -> Stream:
     state = copy.deepcopy(state)  # a loader's arrays may be read-only or shared
     rng = np.random.default_rng(0)
     rng.bit_generator.state = state["rng"]
-    return Stream(
-        **_attributes(state, STREAM),
-        rng=rng,
-        moments=state["moments"] and Moments(**_attributes(state["moments"], MOMENTS)),
-        targets=state["targets"] and Targets(**_attributes(state["targets"], TARGETS)),
-    )
+    moments = _restored(Moments, state["moments"], MOMENTS)
+    targets = _restored(Targets, state["targets"], TARGETS)
+    stream: Stream = _restored(Stream, state, STREAM, rng=rng, moments=moments, targets=targets)
+    return stream

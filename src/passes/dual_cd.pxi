@@ -103,9 +103,9 @@ cdef class DualState:
         for i in range(self.n):
             weights[i] = weight_of(&rows.table, i)
         self.weights = weights
-        metric = numpy.ones((1, self.d + 1))
-        metric[0, self.d] = 0
-        norms = score_rows(rows, None, metric, True, threads).ravel()
+        metric = numpy.ones(self.d + 1)
+        metric[self.d] = 0
+        norms = row_norms(rows, metric, None, threads)
         self.norms = norms
         self.scale = 1 / (l2 * weight)
         self.intercept_scale = INTERCEPT_SHARE * fit_intercept * self.scale * <double>norms.mean()

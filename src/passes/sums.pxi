@@ -75,6 +75,38 @@ def score_rows(
     return result
 
 
+def row_norms(
+    Rows rows not None, const double[::1] metric not None, const double[::1] centre,
+    Py_ssize_t threads,
+):
+    """Each row's sum of metric * (x - centre, 1)^2."""
+    cdef Py_ssize_t j
+    cdef Py_ssize_t d = rows.table.d
+    cdef Arena arena = Arena()
+    cdef Rows centred
+    cdef double* origin
+    require(metric.shape[0] == d + 1, "need one metric per parameter")
+    require(centre is None or centre.shape[0] == d, "need one centre per column")
+    if centre is not None and not rows.table.sparse:
+        origin = <double*>memcpy(arena.zeros(padded(d)), &centre[0], d * sizeof(double))
+        if rows.table.origin != NULL:
+            add_scaled(origin, 1, rows.table.origin, d)
+        centred = Rows()
+        centred.table = rows.table
+        centred.table.origin = origin
+        return score_rows(centred, None, metric[None, :], True, threads).ravel()
+    norms = score_rows(rows, None, metric[None, :], True, threads)
+    if centre is None:
+        return norms.ravel()
+    # Expand the square, which keeps the zeros out of it.
+    cdef double[:, ::1] linear = numpy.empty((1, d + 1))
+    for j in range(d):
+        linear[0, j] = -2 * metric[j] * centre[j]
+    linear[0, d] = -0.5 * dot(&linear[0, 0], &centre[0], d)
+    norms += score_rows(rows, None, linear, False, threads)
+    return norms.ravel()
+
+
 def sum_rows(
     Rows rows not None, const double[:, ::1] factors not None, bint squared, Py_ssize_t threads
 ):

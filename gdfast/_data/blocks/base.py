@@ -80,10 +80,6 @@ class Block(ABC):
         """(X, 1) diag(weights) (X, 1)'"""
 
     @abstractmethod
-    def row_norms(self, metric: Array, centre: Array | None) -> Array:
-        """Each row's sum of metric * (x - centre, 1)^2."""
-
-    @abstractmethod
     def require_finite(self) -> None:
         """Slow, so called only once a sum has come out non-finite, to say where."""
 
@@ -153,6 +149,10 @@ class Block(ABC):
     def rmatvec(self, factors: Array, squared: bool = False) -> Array:
         """factors' (X, 1), for factors of shape (n, k)."""
         return kernels.sum_rows(self.rows, factors, squared, self.threads)
+
+    def row_norms(self, metric: Array, centre: Array | None) -> Array:
+        """Each row's sum of metric * (x - centre, 1)^2."""
+        return kernels.row_norms(self.rows, metric, centre, self.threads)
 
     def gram(self, weights: Array | None = None) -> Array:
         """(X, 1)' diag(weights) (X, 1), by default with the rows' own weights."""

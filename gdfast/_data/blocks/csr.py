@@ -64,13 +64,6 @@ class CsrBlock(Block):
         products += weights[-1]
         return products
 
-    def row_norms(self, metric: Array, centre: Array | None) -> Array:
-        norms = self.matvec(metric[None], squared=True)
-        if centre is not None:  # expand the square, which keeps the zeros out of it
-            weighted = metric[:-1] * centre
-            norms += self.matvec(np.append(-2 * weighted, (weighted * centre).sum())[None])
-        return norms[:, 0]
-
     def require_finite(self) -> None:
         if not (finite := np.isfinite(self.X.data)).all():
             entry = int(finite.argmin())

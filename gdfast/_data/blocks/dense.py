@@ -63,9 +63,6 @@ class DenseBlock(Block):
         products += weights[-1]
         return products
 
-    def row_norms(self, metric: Array, centre: Array | None) -> Array:
-        return self.shifted(centre).matvec(metric[None], squared=True)[:, 0]
-
     def require_finite(self) -> None:
         for slab in self.slabs(self.d):
             require_finite("X", slab.X, slab.first_row, self.names)

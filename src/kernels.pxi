@@ -23,6 +23,7 @@ include "model/l1.pxi"
 include "model/scaling.pxi"
 include "model/statistics.pxi"
 include "model/probabilities.pxi"
+include "model/public_layout.pxi"
 
 include "linalg/vectors.pxi"
 include "linalg/cholesky.pxi"

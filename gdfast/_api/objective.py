@@ -122,14 +122,7 @@ class Objective:
     def _inward(self, theta: Array) -> Array:
         if self._same_layout:
             return np.ascontiguousarray(theta, FLOAT64).reshape(self._shape)
-        k, d = self._problem.k, self._problem.d
-        inner = self._problem.zeros()
-        if theta.ndim == 2:
-            inner[:, : theta.shape[1]] = theta
-        else:
-            inner[:, :d] = theta[: k * d].reshape(k, d)
-            inner[: len(theta) - k * d, d] = theta[k * d :]
-        return inner
+        return kernels.from_public(theta, self._problem.k, self._problem.d)
 
     def _outward(self, inner: Array, like: Array) -> Array:
         if like.ndim == 2:

@@ -13,13 +13,7 @@ from gdfast._types import Array
 
 centred = kernels.to_origin
 uncentred = kernels.from_origin
-
-
-def flattened(theta: Array, fit_intercept: bool) -> Array:
-    """The public layout: all the coefficients, then the intercepts."""
-    *stack, k, width = theta.shape
-    coefficients = theta[..., :-1].reshape(*stack, k * (width - 1))
-    return np.concatenate([coefficients, theta[..., -1]], -1) if fit_intercept else coefficients
+flattened = kernels.to_public
 
 
 class ColumnSubset:

@@ -1,6 +1,6 @@
 # Blocked Cholesky factorisation by rows, and forward and back substitution with the factor.
 #
-# Needs: runtime/checks, runtime/vector, matrix/lines.
+# Needs: runtime/checks, runtime/vector, runtime/arena, runtime/flat, matrix/lines.
 
 from libc.math cimport INFINITY, cos, fabs, sqrt
 

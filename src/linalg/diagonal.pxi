@@ -1,6 +1,6 @@
 # The diagonal (Jacobi) preconditioner, on centred columns.
 #
-# Needs: runtime/checks.
+# Needs: runtime/checks, runtime/vector, runtime/flat.
 
 import numpy
 

@@ -3,7 +3,7 @@
 # Coordinate descent brings coefficients in and out. Newton steps on those that are in take care
 # of the correlations that would slow it down.
 #
-# Needs: runtime/checks, runtime/vector, runtime/arena, model/penalties, linalg/cholesky.
+# Needs: runtime/checks, runtime/vector, runtime/arena, model/l1, linalg/cholesky.
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, fabs, sqrt

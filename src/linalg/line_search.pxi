@@ -1,6 +1,6 @@
 # A line search for the strong Wolfe conditions. Usually one pass: the full step is tried first.
 #
-# Needs: runtime/checks.
+# Needs: model/l1, linalg/vectors.
 
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 
@@ -100,7 +100,7 @@ cdef class LineSearch:
             self.trials_left = 0
 
     cdef bint ends_on_parabola(self, x, gradient, Trial end) except -1:
-        """A quadratic's gradient is linear, so its lowest point on the line needs no more passes."""
+        """A quadratic's gradient is linear, so its lowest point on the line needs no pass."""
         if not (-self.slope > 10 * self.noise / SAFE_DIGITS and end.slope > self.slope):
             return False
         cdef double fraction = self.slope / (self.slope - end.slope)

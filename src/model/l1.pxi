@@ -1,6 +1,6 @@
 # What every use of an L1 penalty shares: the soft threshold, and the orthants of OWL-QN.
 #
-# Needs: runtime/checks, runtime/vector, runtime/flat.
+# Needs: runtime/flat.
 
 
 cdef inline double soft_threshold(double value, double threshold) noexcept nogil:

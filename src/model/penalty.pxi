@@ -1,6 +1,7 @@
 # The elastic net: l2/2 |w|^2 + l1 |w|_1 on the coefficients, never on the intercepts.
 #
-# Needs: runtime/checks.
+# Needs: runtime/checks, runtime/vector, runtime/flat, model/l1, linalg/vectors, linalg/lasso,
+#     sgd/state.
 
 from libc.math cimport INFINITY, fabs
 
@@ -107,7 +108,9 @@ cdef class Penalty:
                 signs.values[i] = sign if sign != 0 else -sign_of(slope)
         return least, orthant
 
-    def nonsmooth_change(self, const double[:, ::1] old not None, const double[:, ::1] new not None):
+    def nonsmooth_change(
+        self, const double[:, ::1] old not None, const double[:, ::1] new not None
+    ):
         """The change in the part that is not smooth, and whether any coefficient changes sign."""
         cdef Py_ssize_t c, j
         cdef Py_ssize_t flips = 0

@@ -2,8 +2,7 @@
 #
 # Those see only the penalties, so all the steps compose to one scaling and one soft threshold.
 #
-# Needs: runtime/checks, runtime/arena, runtime/elementary, matrix/columns, model/penalties,
-#     model/scaling.
+# Needs: runtime/checks, runtime/arena, runtime/elementary, matrix/columns, model/l1, model/scaling.
 
 from libc.math cimport fabs
 from libc.string cimport memset

@@ -4,7 +4,7 @@
 # are mostly non-zero are centred, so the centre is one more short sparse row.
 #
 # Needs: runtime/vector, matrix/rows, matrix/prefetch, matrix/tiles, matrix/layout, matrix/products,
-#     model/tile_losses, model/penalties, sgd/step, sgd/epoch, sgd/lazy_state.
+#     model/tile_losses, model/l1, sgd/step, sgd/epoch, sgd/lazy_state.
 
 from libc.string cimport memcpy
 

@@ -9,7 +9,7 @@
 # Noise cancels in the position, which is what gives exact zeros, and a step that skips a column
 # has nothing to do for it.
 #
-# Needs: runtime/vector, model/penalties, sgd/update_rules.
+# Needs: runtime/vector, model/l1, sgd/update_rules.
 
 from libc.math cimport sqrt
 from libc.string cimport memset

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from gdfast import _checks
-from gdfast._data.blocks import RowLoss
+from gdfast._data.blocks import Block, RowLoss
+from gdfast._data.sampling import sample_targets
+from gdfast._data.sources.base import Source
 from gdfast._data.targets import Response, Targets
 from gdfast._data.validation import first_where, require_finite
 from gdfast._types import Array
@@ -16,7 +19,18 @@ __all__ = ["Huber", "Quantile"]
 
 MOST_CLASSES = 2**16
 ABSENT_ROW = 0.1  # the part of a row that a missing class is granted, to keep its log finite
+WILD = 1e4  # times the spread of y: nearer targets leave the cost digits enough
 BY_NAME: dict[str, type["Loss"]] = {}
+
+
+class Reduction(NamedTuple):
+    """A loss less a constant that would swamp the digits of its value."""
+
+    row_loss: RowLoss
+    constant: float = 0.0  # the mean of what is left out
+    least_value: float = 0.0  # a bound on the mean of what remains
+    intercept: float | None = None  # of a constant model, where the mean of y is no guide
+    spread: float = math.inf  # of the targets that are not wild
 
 
 @dataclass(frozen=True)
@@ -33,7 +47,7 @@ class Loss:
     classifies: ClassVar[bool] = False
     has_probabilities: ClassVar[bool] = False
     scores_like_y: ClassVar[bool] = True  # its scores are in the units of the targets
-    nonnegative: ClassVar[bool] = True
+    nonnegative: ClassVar[bool] = True  # once reduced
     reaches_zero: ClassVar[bool] = True  # at a finite score
     constant_hessian: ClassVar[bool] = False  # the second derivative is 1 everywhere
     has_linear_parts: ClassVar[bool] = False  # where the second derivative is 0
@@ -50,6 +64,9 @@ class Loss:
 
     def row_loss(self) -> RowLoss:
         return RowLoss(self.name)
+
+    def reduced(self, source: Source) -> Reduction:
+        return Reduction(self.row_loss(), least_value=0.0 if self.nonnegative else -math.inf)
 
     def invalid_targets(self, y: Array, low: float, high: float) -> Array | None:
         """Where the finite y, which runs from low to high, breaks `target_rule`."""
@@ -117,6 +134,10 @@ class Loss:
         """The score at which each row's loss first reaches its least, for a piecewise loss."""
         return y
 
+    def flat_sides(self, y: Array, k: int) -> Array | None:
+        """For each row and output, the way (1 or -1) in which its loss levels off, or else 0."""
+        return None
+
     def lacks_minimum(self, targets: Targets) -> bool:
         """An intercept alone can lower the cost for ever."""
         return False
@@ -144,6 +165,9 @@ class _TwoClass(Loss):
         if weights is None:
             return np.array([np.count_nonzero(y == 1)], np.float64)
         return super().target_sums(y == 1, weights)
+
+    def flat_sides(self, y: Array, k: int) -> Array | None:
+        return np.where(y > 0, 1.0, -1.0)
 
     def predict(self, scores: Array, negative_label: int) -> Array:
         if scores.shape[1] > 1:  # one for each class
@@ -181,6 +205,9 @@ class Softmax(Logistic):
     def target_sums(self, y: Array, weights: Array | None) -> Array:
         return np.bincount(y[:, 0].astype(np.intp), weights, minlength=2).astype(np.float64)
 
+    def flat_sides(self, y: Array, k: int) -> Array | None:
+        return np.where(y == np.arange(k), 1.0, -1.0)
+
     def outputs(self, targets: Targets) -> int:
         k = len(targets.sums)
         if k > 1000 and k > 100 * np.count_nonzero(targets.sums):  # codes, such as 3000 and 6000
@@ -198,13 +225,29 @@ class Softmax(Logistic):
         return bool(np.count_nonzero(targets.sums) < 2)
 
 
+def _saturated_poisson(block: Block) -> float:
+    y = block.response.y[:, 0].astype(np.float64)
+    return _weighted_sum(block, y - y * np.log(y + 1e-300))
+
+
+def _weighted_sum(block: Block, values: Array) -> float:
+    weights = block.response.weights
+    return float((values if weights is None else weights * values).sum())
+
+
 class Poisson(Loss):
     name = "poisson"
     target_rule = "non-negative"
     needs_positive_targets = True
     scores_like_y = False
-    nonnegative = False
-    reaches_zero = False
+
+    def reduced(self, source: Source) -> Reduction:
+        """Half the deviance."""
+        saturated = source.total(_saturated_poisson) / source.targets.weight
+        return Reduction(RowLoss("poisson_deviance"), saturated)
+
+    def flat_sides(self, y: Array, k: int) -> Array | None:
+        return np.where(y == 0, -1.0, 0.0)
 
     def invalid_targets(self, y: Array, low: float, high: float) -> Array | None:
         return y < 0 if low < 0 else None
@@ -222,7 +265,7 @@ class Poisson(Loss):
         return np.asarray(np.maximum(y[:, 0], curvature))
 
     def derivative_size(self, targets: Targets, typical_loss: float) -> float:
-        return self.curvature(targets, typical_loss)
+        return math.sqrt(2 * abs(typical_loss) * self.curvature(targets, typical_loss))
 
     def lacks_minimum(self, targets: Targets) -> bool:
         return bool(targets.sums[0] == 0)
@@ -272,12 +315,36 @@ class SquaredHinge(Hinge):
         return RowLoss("margin", low=0.0, high=math.inf, width=0.5)
 
 
+def _beyond(shape: RowLoss, block: Block) -> float:
+    y = block.response.y[:, 0].astype(np.float64)
+    distance = y.clip(shape.y_low, shape.y_high) - y
+    return _weighted_sum(block, np.maximum(shape.low * distance, shape.high * distance))
+
+
+class _Robust(_Piecewise):
+    is_robust = True
+
+    def reduced(self, source: Source) -> Reduction:
+        """As if wild targets lay nearer, which changes no gradient."""
+        shape = self.row_loss()
+        y = sample_targets(source)
+        intercept = float(y[int((len(y) - 1) * shape.low / (shape.low - shape.high))])  # a quantile
+        median = float(y[len(y) // 2])
+        distances = np.sort(np.abs(y[y != median] - median))
+        spread = float(distances[(len(distances) - 1) // 2]) if len(distances) else abs(median)
+        reach = WILD * max(spread, shape.width * shape.high)
+        constant = 0.0
+        if source.targets.low < median - reach or source.targets.high > median + reach:
+            shape = shape._replace(y_low=median - reach, y_high=median + reach)
+            constant = source.total(partial(_beyond, shape)) / source.targets.weight
+        return Reduction(shape, constant, -constant, intercept, spread)
+
+
 @dataclass(frozen=True)
-class Huber(_Piecewise):
+class Huber(_Robust):
     """r^2 / 2 for a residual r within `delta` (in the units of y), and linear beyond."""
 
     name = "huber"
-    is_robust = True
     delta: float = 1.0
 
     def __post_init__(self) -> None:
@@ -288,11 +355,10 @@ class Huber(_Piecewise):
 
 
 @dataclass(frozen=True)
-class Quantile(_Piecewise):
+class Quantile(_Robust):
     """max(q r, (q - 1) r) for r = y - z: its minimum predicts the quantile `q` of y."""
 
     name = "quantile"
-    is_robust = True
     q: float = 0.5
 
     def __post_init__(self) -> None:

@@ -69,9 +69,10 @@ def _fit(options: Options, make_source: Callable[[Summarise], Source]) -> Result
             callback=options.callback,
             progress=options.progress,
         )
-        whole = problem = problem_of(options, source, loss)
+        problem = problem_of(options, source, loss)
         init = None if options.init is None else as_init(options.init, problem)
         held_out = _validation_problem(options, problem)
+        whole = problem = problem.reduced()
         subset = None
         if source.work.is_mostly_empty:
             started = np.empty(0, np.intp) if init is None else init[:, :-1].nonzero()[1]
@@ -95,6 +96,7 @@ def _fit(options: Options, make_source: Callable[[Summarise], Source]) -> Result
 
         return driver.follow(
             epochs,
+            constant=whole.reduction.constant,
             finish=lambda theta, outcome: make_result(whole, restored(theta), outcome),
             publish=lambda thetas: flattened(restored(thetas), whole.fit_intercept),
             validate=None if held_out is None else lambda theta: held_out.value(restored(theta)),

@@ -5,7 +5,16 @@ from gdfast._types import Array
 
 class LossFunction:
     def __init__(
-        self, name: str, *, low: float = 0, high: float = 0, width: float = 0, damping: float = 0
+        self,
+        name: str,
+        *,
+        low: float = 0,
+        high: float = 0,
+        width: float = 0,
+        charged_width: float = 0,
+        damping: float = 0,
+        y_low: float = ...,
+        y_high: float = ...,
     ) -> None: ...
 
 class RuleKind(IntEnum):
@@ -140,7 +149,7 @@ class Penalty:
         self, theta: Array, gradient: Array, hessian: Array, free: Array, least_curvature: Array
     ) -> None: ...
     def slack(self, gradient: Array) -> Array: ...
-    def gap(self, subgradient: Array) -> float: ...
+    def gap(self, theta: Array, gradient: Array, room: float) -> float: ...
     def sgd_state(
         self, theta: Array, metric: Array, centre: Array | None, rule: UpdateRule
     ) -> SGDState: ...
@@ -148,7 +157,7 @@ class Penalty:
 def project_onto_orthant(
     vector: Array, orthant: Array, only_at_zeros_of: Array | None = None
 ) -> None: ...
-def centred_gradient(gradient: Array, mean: Array, free: Array) -> Array: ...
+def centred_gradient(gradient: Array, sums: Array, free: Array) -> Array: ...
 def update(
     rule: UpdateRule,
     params: Array,

@@ -13,6 +13,7 @@ from gdfast._types import Array
 
 GLANCE_ROWS = 48  # 576 pairs, which give a variance to within about 6%
 INDEPENDENT_VARIANCE = 1.4  # times the columns: far outside that error
+TARGET_SAMPLE = 1024  # gives a median to within 4% of the spread
 FLAT_SHARE = 0.2  # of the mean curvature, granted to every row
 UNIFORM_SHARE = 0.3  # of an importance sample, so that no row is left with a huge weight
 
@@ -40,6 +41,19 @@ def draw_evenly(source: Source, size: int) -> Sample:
     if stride == 1 and source.in_memory:
         return Sample(source.whole(), 1.0)
     return Sample(join(source.total(partial(_evenly, stride)), source.threads), float(stride))
+
+
+def _some_targets(stride: int, block: Block) -> list[Array]:
+    y, weights = block.response
+    present = y[:, 0] if weights is None else y[weights > 0, 0]
+    stride = min(stride, len(present) // 8) or 1  # so that a few weighted rows are not missed
+    return [present[kernels.stratified_rows(0, len(present), stride)]]
+
+
+def sample_targets(source: Source) -> Array:
+    """Sorted, from rows whose weight is above 0."""
+    parts = source.total(partial(_some_targets, max(source.n // TARGET_SAMPLE, 1)))
+    return np.sort(np.concatenate(parts).astype(np.float64))
 
 
 def looks_uncorrelated(source: Source) -> bool:

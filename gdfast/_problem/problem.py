@@ -1,6 +1,5 @@
 """The cost of a linear model over a source of rows."""
 
-import copy
 import math
 from operator import methodcaller
 from typing import Any, NoReturn, Self
@@ -10,8 +9,11 @@ import numpy as np
 from gdfast import _checks
 from gdfast._core import kernels
 from gdfast._data.sources.base import Source
+from gdfast._problem.scale import TrimmedLoss
 from gdfast._types import Array
-from gdfast.losses import Loss
+from gdfast.losses import Loss, Reduction
+
+LEAST_SCALE = 1e-3  # of a robust cost, or of the targets' spread, where most rows fit exactly
 
 
 class Problem:
@@ -25,6 +27,8 @@ class Problem:
         self.source = source
         self.loss = loss
         self.row_loss = loss.row_loss()
+        self.reduction = Reduction(self.row_loss, least_value=-math.inf)
+        self.trimmed = TrimmedLoss(self.row_loss)
         self.k = loss.outputs(source.targets)
         self.d = source.d
         self.penalty = kernels.Penalty(_checks.real("l2", l2), _checks.real("l1", l1), self.d)
@@ -33,8 +37,8 @@ class Problem:
         _checks.fits_in_memory("each copy of the coefficients", self.k * self.d, fix)
 
     def replace(self, **changes: Any) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update(changes)
+        changed = object.__new__(type(self))  # a fifth of the time of copy.copy
+        vars(changed).update(vars(self), **changes)
         return changed
 
     def on_source(self, source: Source) -> Self:
@@ -43,9 +47,37 @@ class Problem:
     def unpenalised(self) -> Self:
         return self.replace(penalty=kernels.Penalty(0.0, 0.0, self.d))
 
-    def smoothed(self, width: float) -> Self:
+    def reduced(self) -> Self:
+        """The form that solvers take: its values are the cost less `reduction.constant`."""
+        reduction = self.loss.reduced(self.source)
+        return self.replace(reduction=reduction, row_loss=reduction.row_loss)
+
+    def smoothed(self, width: float, charged_width: float | None = None) -> Self:
         """With a piecewise loss's Moreau envelope of this width."""
-        return self.replace(row_loss=self.row_loss._replace(width=width))
+        return self.replace(
+            row_loss=self.row_loss._replace(width=width, charged_width=charged_width)
+        )
+
+    def scale(self, theta: Array, value: float) -> float:
+        """What `tol` is a part of: the cost above its least, without what outliers add to it."""
+        if self.reduction.intercept is None:
+            return abs(value)
+        cost = abs(value - self.reduction.least_value)
+        spread = self.reduction.spread
+        shape = self.loss.row_loss()
+        of_spread = spread * min(shape.high - shape.low, spread / (shape.width or 1e-300)) / 2
+        trimmed = self.trimmed.at(self.source, theta, value) + self.penalty.value(theta)
+        return min(cost, max(trimmed, LEAST_SCALE * min(cost, of_spread)))
+
+    def target_size(self) -> float:
+        """Of the numbers from which a score is subtracted."""
+        if not self.loss.scores_like_y:
+            return 1.0
+        if self.reduction.intercept is None:
+            return self.source.targets.size
+        return min(
+            self.source.targets.size, abs(self.reduction.intercept) + 8 * self.reduction.spread
+        )
 
     def value(self, theta: Array) -> float:
         return self.from_total(self.source.total(methodcaller("loss", self.row_loss, theta)), theta)
@@ -76,7 +108,10 @@ class Problem:
     def constant_model(self) -> Array:
         theta = self.zeros()
         if self.fit_intercept:
-            theta[:, -1] = self.loss.best_intercepts(self.source.targets)
+            robust = self.reduction.intercept
+            theta[:, -1] = (
+                self.loss.best_intercepts(self.source.targets) if robust is None else robust
+            )
         return theta
 
     def refuse_non_finite(self) -> NoReturn:

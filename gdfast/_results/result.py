@@ -1,6 +1,7 @@
 """What a run returns, and how it is stored."""
 
-from dataclasses import dataclass, fields
+import math
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from gdfast._results import predict as _predict
 from gdfast._types import Array, Matrix
 from gdfast.losses import as_loss, from_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def check_format(state: dict[str, Any]) -> dict[str, Any]:
@@ -33,7 +34,7 @@ class History:
     start: Array | None = None  # the parameters before the first of `params`
 
     def __repr__(self) -> str:
-        kept = (field.name for field in fields(self) if getattr(self, field.name) is not None)
+        kept = (part.name for part in fields(self) if getattr(self, part.name) is not None)
         return f"History({len(self.loss)} epochs: {', '.join(kept)})"
 
 
@@ -46,12 +47,14 @@ class Outcome:
     stop_reason: str
     n_epochs: int
     history: History
+    gap: float = field(default=math.inf, kw_only=True)  # how far `loss` can be above the minimum
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "history": vars(self.history), "format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = check_format(state)
+        state.setdefault("gap", math.inf)  # format 1 kept none
         vars(self).update(state, history=History(**state["history"]))
 
     def _describe(self, **arrays: Any) -> str:

@@ -7,13 +7,12 @@ from gdfast._solvers.newton import NewtonSolver
 from gdfast._solvers.trace import Solver
 from gdfast._types import Array
 
-NONSMOOTH_TOL = 1e-5  # for hinge and quantile, whose every further digit costs many passes
 SMALL_PROBLEM_TOL = 1e-22  # the coefficients are then right to 1e-11, for a pass or two more
 
 
 def default_tol(newton: NewtonSolver) -> float:
     if not newton.problem.loss.is_smooth:
-        return NONSMOOTH_TOL
+        return smoothing.NONSMOOTH_TOL
     return SMALL_PROBLEM_TOL if newton.costs.is_small else DEFAULT_TOL
 
 
@@ -30,4 +29,4 @@ def solve(newton: NewtonSolver, init: Array | None, convergence: Convergence) ->
         return smoothing.solve(newton, theta, convergence)
     if working_set.pays(problem):
         return working_set.solve(newton, theta, convergence)
-    return newton.solve(problem, theta, convergence, is_cold=theta is constant)
+    return newton.solve(newton.method(problem), theta, convergence, is_cold=theta is constant)

@@ -73,14 +73,21 @@ class Driver(Generic[AnyOutcome]):
         finish: Callable[[Array, Outcome], AnyOutcome],
         publish: Callable[[Array], Array],
         validate: Callable[[Array], float] | None = None,
+        constant: float = 0.0,
     ) -> AnyOutcome:
-        """`finish` makes the result from parameters; `publish` converts a stack of them."""
+        """`finish` makes the result from parameters, and `publish` converts a stack of them.
+
+        The solver's losses lack `constant`.
+        """
+        epochs = solver
+        if constant:
+            epochs = (epoch._replace(loss=epoch.loss + constant) for epoch in solver)
         with closing(solver), ExitStack() as contexts:
             bar = None
             if self.progress:
                 tqdm = import_extra("tqdm.auto", "progress").tqdm
                 bar = contexts.enter_context(tqdm(total=self.max_epochs, unit="epoch"))
-            kept, termination = self._epochs(solver, finish, validate, bar)
+            kept, termination = self._epochs(epochs, finish, validate, bar)
         outcome = self._outcome(kept, termination)
         if self.record:
             outcome.history.params = publish(np.concatenate(self.recorded))
@@ -153,6 +160,12 @@ class Driver(Generic[AnyOutcome]):
     def _outcome(self, epoch: Epoch, termination: Termination) -> Outcome:
         validation = np.array(self.validation_losses) if self.validation_losses else None
         history = History(np.array(self.losses), validation)
+        gap = termination.gap if termination.converged else epoch.details.gap
         return Outcome(
-            epoch.loss, termination.converged, termination.reason, len(self.losses), history
+            epoch.loss,
+            termination.converged,
+            termination.reason,
+            len(self.losses),
+            history,
+            gap=gap,
         )

@@ -70,9 +70,9 @@ def descend(
         if (found := problem.value(dual.theta)) < value:
             theta = dual.theta.copy()
             value = found
-        allowed = convergence.allowed(value, 0.0)
+        allowed = convergence.allowed(scale := problem.scale(theta, value), 0.0)
         gap = max(value - dual.estimate(), allowed)
-        if gap <= allowed and (termination := convergence.judge(value - dual.bound(), value, 0.0)):
+        if gap <= allowed and (termination := convergence.judge(value - dual.bound(), scale, 0.0)):
             return theta, termination
         waited += 1
         if gap < last_gap / 2:

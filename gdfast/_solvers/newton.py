@@ -34,12 +34,16 @@ class NewtonSolver:
         self.raw_problem = problem
         self.problem = problem.on_source(self.data.source)
 
+    def method(self, problem: Problem) -> SubsampledNewton:
+        """`problem` is its own, or a smoothing of that."""
+        descent = Descent(problem, self.data, self.costs)
+        return SubsampledNewton(PreconditionerPolicy(descent, self.ladder))
+
     def solve(
-        self, problem: Problem, theta: Array, convergence: Convergence, is_cold: bool
+        self, method: SubsampledNewton, theta: Array, convergence: Convergence, is_cold: bool
     ) -> Solver:
-        """`problem` may be a smoothing of its own. `is_cold` says that theta is no good start."""
-        policy = PreconditionerPolicy(Descent(problem, self.data, self.costs), self.ladder)
-        method = SubsampledNewton(policy)
+        """`is_cold` says that theta is no good start."""
+        problem = method.problem
         ratio = 1 if problem.loss.constant_hessian else ROWS_PER_SAMPLED_ROW
         if is_cold and self.is_sampled and ratio * self.costs.sample_size < problem.source.n:
             point = self._start_from_sample(method, theta)

@@ -12,7 +12,7 @@ LOGGER = logging.getLogger("gdfast")
 
 
 class Details(NamedTuple):
-    """For the trace alone."""
+    """What the trace shows besides the cost."""
 
     gap: float = math.inf
     step: float = math.nan  # the learning rate, or the multiple of a direction that was taken

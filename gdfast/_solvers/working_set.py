@@ -67,7 +67,7 @@ def solve(newton: NewtonSolver, theta: Array, convergence: Convergence) -> Solve
             break
         theta = last.params
         termination = last.termination if is_settling else None
-    yield from newton.solve(problem, theta, convergence, is_cold=False)
+    yield from newton.solve(newton.method(problem), theta, convergence, is_cold=False)
 
 
 def _slack(newton: NewtonSolver, gradient: Array) -> Array:
@@ -84,6 +84,7 @@ def _minimum_within(
     subset = ColumnSubset(whole, columns, whole.source.whole().take_columns(columns))
     inner = NewtonSolver(subset.problem)
     start = centred(subset.narrowed(uncentred(theta, newton.data.origin)), inner.data.origin)
-    *_, last = islice(inner.solve(inner.problem, start, convergence, is_cold=False), MOST_PASSES)
+    epochs = inner.solve(inner.method(inner.problem), start, convergence, is_cold=False)
+    *_, last = islice(epochs, MOST_PASSES)
     found = subset.widened(uncentred(last.params, inner.data.origin))
     return last._replace(params=centred(found, newton.data.origin))

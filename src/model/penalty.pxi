@@ -148,9 +148,33 @@ cdef class Penalty:
         """How far each column's gradient is from moving a coefficient off zero."""
         return self.l1 - numpy.abs(gradient).max(axis=0)
 
-    def gap(self, subgradient):
-        """A bound on the excess cost from strong convexity, given the coefficients' subgradient."""
-        return inner_product(subgradient, subgradient) / self.l2 if self.l2 else INFINITY
+    def gap(self, const double[:, ::1] theta not None, gradient, double room):
+        """A duality gap, from the smooth cost's gradient in the coefficients, of shape (k, d).
+
+        `room` is the most that the whole cost could fall. Infinity where there is no penalty.
+        """
+        cdef Py_ssize_t c, j
+        cdef Py_ssize_t d = self.d
+        cdef Flat slopes = flat(gradient, theta.shape[0] * d)
+        cdef double w, g, least
+        cdef double squares = 0
+        cdef double largest = 0
+        cdef double along = 0
+        require(theta.shape[1] == d + 1, "need one parameter per column, then the intercept")
+        if self.is_smooth:
+            return inner_product(gradient, gradient) / self.l2 if self.l2 else INFINITY
+        for c in range(theta.shape[0]):
+            for j in range(d):
+                w = theta[c, j]
+                g = slopes.values[c * d + j]
+                least = g + self.l1 * sign_of(w) if w != 0 else soft_threshold(g, self.l1)
+                squares += least * least
+                largest = max(largest, fabs(g))
+                along += least * w
+        # Scaling the dual point into the feasible set costs a like part of the room.
+        cdef double shrinkage = max(1 - self.l1 / largest, 0.0) if largest > 0 else 0.0
+        cdef double scaled = (1 - shrinkage) * fabs(along) + (shrinkage * room if shrinkage else 0.0)
+        return min(scaled, squares / self.l2) if self.l2 else scaled
 
     def sgd_state(self, theta, metric, centre, rule):
         """A state whose every step applies this penalty."""

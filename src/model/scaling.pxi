@@ -105,22 +105,23 @@ def from_origin(theta not None, origin):
 
 
 def centred_gradient(
-    const double[:, ::1] gradient not None, const double[::1] mean not None,
+    const double[:, ::1] gradient not None, const double[::1] sums not None,
     const unsigned char[::1] free not None,
 ):
     """The coefficients' gradient, were the columns centred. It is 0 for those that are not free.
 
-    `mean` and `free` end with the intercept's entry. Without a free intercept nothing is centred.
+    `sums` are the columns' weighted sums, and like `free` they end with the intercept's entry.
+    Without a free intercept nothing is centred.
     """
     cdef Py_ssize_t c, j
     cdef Py_ssize_t k = gradient.shape[0]
     cdef Py_ssize_t d = gradient.shape[1] - 1
-    require(mean.shape[0] == free.shape[0] == d + 1, "need one mean per column")
+    require(sums.shape[0] == free.shape[0] == d + 1, "need one mean per column")
     result = numpy.empty((k, d))
     cdef double* out = flat(result, -1).values
     cdef double intercept
     for c in range(k):
-        intercept = gradient[c, d] if free[d] else 0.0
+        intercept = gradient[c, d] / sums[d] if free[d] and sums[d] > 0 else 0.0
         for j in range(d):
-            out[c * d + j] = gradient[c, j] - mean[j] * intercept if free[j] else 0.0
+            out[c * d + j] = gradient[c, j] - sums[j] * intercept if free[j] else 0.0
     return result

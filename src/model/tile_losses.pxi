@@ -19,13 +19,17 @@ cdef class LossFunction:
     cdef Loss loss
 
     def __cinit__(
-        self, str name not None, *, double low=0, double high=0, double width=0, double damping=0
+        self, str name not None, *, double low=0, double high=0, double width=0,
+        double charged_width=0, double damping=0, double y_low=-INFINITY, double y_high=INFINITY,
     ):
         self.loss.kind = LOSS_NAMES.index(name)
         self.loss.low = low
         self.loss.high = high
         self.loss.width = width
+        self.loss.charged_width = charged_width
         self.loss.damping = damping
+        self.loss.y_low = y_low
+        self.loss.y_high = y_high
 
 
 cdef inline double weighted(double weight, double term) noexcept nogil:

@@ -34,14 +34,14 @@ cdef inline double exp_of(double x) noexcept nogil:
     return INFINITY if x > 709 else result
 
 
-cdef inline double log1p_of(double x) noexcept nogil:
-    """log(1 + x) for finite x >= 0, by the series of atanh around a power of two."""
+cdef inline double log_of_sum(double base, double x) noexcept nogil:
+    """log(base + x) for a normal positive sum, by the series of atanh around a power of two."""
     cdef Bits power, exponent
-    power.value = (1 + x) * 1.4142135623730951
+    power.value = (base + x) * 1.4142135623730951
     exponent.value = 4503599627370496.0  # 2^52: its low bits read as an integer
     exponent.word |= power.word >> 52
     power.word = (power.word >> 52) << 52
-    cdef double s = (x + (1 - power.value)) / (x + (1 + power.value))
+    cdef double s = (x + (base - power.value)) / (x + (base + power.value))
     cdef double t = s * s
     cdef double t2 = t * t
     cdef double t4 = t2 * t2
@@ -49,3 +49,11 @@ cdef inline double log1p_of(double x) noexcept nogil:
     cdef double high = (2.0 / 11 + t * (2.0 / 13)) + t2 * (2.0 / 15 + t * (2.0 / 17))
     cdef double series = s * (2 + t * (low + t4 * (high + t4 * (2.0 / 19))))
     return (exponent.value - (4503599627370496.0 + 1023)) * 0.6931471805599453 + series
+
+
+cdef inline double log1p_of(double x) noexcept nogil:
+    return log_of_sum(1, x)
+
+
+cdef inline double log_of(double x) noexcept nogil:
+    return log_of_sum(0, x)

@@ -1,5 +1,6 @@
 """What every block of rows can do, whatever its storage."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple, Self
@@ -23,10 +24,20 @@ class RowLoss(NamedTuple):
     high: float = 0.0
     width: float = 0.0  # one over the curvature there
     damping: float = 0.0  # how much curvature its linear parts are granted, from 0 to 1
+    charged_width: float | None = None  # in the value alone, if other than `width`
+    y_low: float = -math.inf  # the value leaves out what a target's distance from these adds
+    y_high: float = math.inf
 
     def kernel(self) -> kernels.LossFunction:
         return kernels.LossFunction(
-            self.function, low=self.low, high=self.high, width=self.width, damping=self.damping
+            self.function,
+            low=self.low,
+            high=self.high,
+            width=self.width,
+            charged_width=self.width if self.charged_width is None else self.charged_width,
+            damping=self.damping,
+            y_low=self.y_low,
+            y_high=self.y_high,
         )
 
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from gdfast._core import kernels
 from gdfast._data.blocks import Block
 from gdfast._data.moments import Moments
 from gdfast._data.shuffle import row_orders
 from gdfast._data.targets import Response, Targets
-from gdfast._data.work import Work
 from gdfast._types import Array, Shuffler
 
 Sum = TypeVar("Sum")
@@ -97,7 +97,7 @@ class Source(ABC):
         self.names = survey.names
         self.n = survey.targets.n
         self.d = survey.d
-        self.work = Work(self.n, self.d, survey.stored, survey.skips_zeros, self.in_memory)
+        self.work = kernels.Work(self.n, self.d, survey.stored, survey.skips_zeros, self.in_memory)
         self._moments = survey.moments
 
     @abstractmethod

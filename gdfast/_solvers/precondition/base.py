@@ -2,9 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar
 
-from gdfast._data.blocks import RowLoss
+import numpy as np
+
+from gdfast._data.blocks import Block, RowLoss
+from gdfast._data.sources.base import Sum
 from gdfast._problem.prepared import PreparedData
 from gdfast._problem.problem import Problem
 from gdfast._solvers.precondition.cost_model import CostModel, Offer
@@ -70,7 +74,10 @@ class Preconditioner(ABC):
 
     needs_sample: ClassVar[bool] = False  # it reads `data.sampled`
     has_true_scale: ClassVar[bool] = False  # so L-BFGS need not rescale it
-    mean_curvature: float  # of the rows' losses, set by `build`
+    # `build` may set these: the mean over the rows of their curvature, and of that times x and x^2.
+    mean_curvature = 1.0
+    first_moments: Array
+    second_moments: Array
     # It is at most this many times the Hessian where it was built. Infinity if that is not known.
     overweight = math.inf
 
@@ -78,6 +85,8 @@ class Preconditioner(ABC):
         self.terms = offer
         self.updated_at = 0
         self.bind(descent)
+        self.first_moments = self.columns.mean
+        self.second_moments = self.columns.square
 
     def bind(self, descent: Descent) -> None:
         self.descent = descent
@@ -118,8 +127,16 @@ class Preconditioner(ABC):
         return 1.0
 
     def column_sizes(self) -> Array:
-        """The size of each column's entries, in the rows where rounding does harm."""
-        return self.columns.size
+        """The size of each column's entries, in the rows that have curvature."""
+        return np.asarray(np.sqrt(self.second_moments / (self.mean_curvature or 1.0)))
+
+    def total(self, function: Callable[[Block], Sum]) -> Sum:
+        """The sum over the rows that it is built from."""
+        return self.problem.source.total(function)
+
+    def spans(self, gradient: Array, error: float) -> bool:
+        """False if `solve` ignores a part of the gradient that its rows' `error` cannot explain."""
+        return True
 
     def proximal_point(self, theta: Array, gradient: Array) -> Array | None:
         """The minimum of its quadratic model plus the penalty, if it can find that."""

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from gdfast._data import sampling, work
+from gdfast._core import kernels
+from gdfast._data import sampling
 from gdfast._problem.problem import Problem
 
 WIDEST_MATRIX = 2048  # 32 MB
@@ -37,7 +38,7 @@ class CostModel:
 
         # A sample costs part of a pass, and each pass then divides the excess by size / d.
         # Many outputs make the passes dear, not the matrix. Short rows are dear to pick out.
-        sharers = max(k / self.blocks / work.OUTPUTS_PER_READ, 1)
+        sharers = max(k / self.blocks / kernels.OUTPUTS_IN_A_READ, 1)
         size = sharers * n / (16 + 200 / rows.row_length)
         size = min(size, 0.5 * n * rows.row(k) / (self.blocks * rows.gram_row(k)))
         if not problem.loss.constant_hessian and side <= 500:
@@ -58,7 +59,7 @@ class CostModel:
     def matrix_offer(self, side: int, build_work: float) -> Offer | None:
         """For a matrix of this side in each block, which takes `build_work` to sum."""
         loss = self.problem.loss
-        total = build_work + self.blocks * side**3 * work.CHOLESKY
+        total = build_work + self.blocks * side**3 * kernels.WORK_OF_CHOLESKY
         passes = total / self.iteration
         is_plain = self.problem.penalty.is_smooth and not loss.has_linear_parts
         if side > WIDEST_MATRIX or self.blocks * side * side > MOST_MATRIX_ENTRIES:
@@ -69,7 +70,7 @@ class CostModel:
         if passes > AFFORDABLE_PASSES:
             return Offer(passes, passes)
         # A changing curvature needs several matrices, and independent columns need none.
-        is_dear = total > max(2 * self.iteration, 20 * work.CALL)
+        is_dear = total > max(2 * self.iteration, 20 * kernels.WORK_OF_CALL)
         may_wait = is_dear and is_plain and not loss.constant_hessian
         if may_wait and sampling.looks_uncorrelated(self.problem.source):
             return Offer(passes, min(max(UPDATES_PER_FIT * passes, 20), 2 * AFFORDABLE_PASSES))

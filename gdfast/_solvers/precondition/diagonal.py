@@ -28,6 +28,8 @@ class Diagonal(Preconditioner):
             sums = partial(by_slabs, partial(_column_curvatures, loss, theta), len(theta))
             first, second = (total / source.targets.weight for total in source.total(sums))
         self.mean_curvature = float(second[:, -1].mean()) or TINY
+        self.first_moments = first.mean(axis=0)
+        self.second_moments = second.mean(axis=0)
         self.diagonal = kernels.CentredDiagonal(
             first,
             second,

@@ -13,6 +13,7 @@ from gdfast._types import Array
 PROBES = 4  # give each row's leverage to within a factor of about 2
 MOST_SEARCHES = 12  # for rows outside the sample's span
 RARE = 16  # a column with fewer non-zeros than this in the sample is poorly known
+MASKED = 1e4  # a column whose curvature is this far below its size's is scaled by the former
 PROBE_RIDGE = 1e-9  # of a column's curvature: it makes a direction that the sample lacks stand out
 
 Factor = kernels.Cholesky | Spectral
@@ -46,11 +47,12 @@ class Gram(SampledPreconditioner):
             self.matrices = [self.sample.gram() / weight]
         else:
             self.matrices = [block.gram(weights) / weight for weights in self.curvatures.T.copy()]
-        self.squares = np.zeros(problem.d + 1)
+        mean = self.matrices[0] if len(self.matrices) == 1 else np.mean(self.matrices, axis=0)
+        self.first_moments = mean[-1].copy()
+        self.second_moments = mean.diagonal().copy()
+        self.mean_curvature = float(self.second_moments[-1])
         for matrix in self.matrices:
-            self.squares += matrix.diagonal()
             matrix.ravel()[: -1 : problem.d + 2] += problem.penalty.hessian
-        self.mean_curvature = float(self.squares[-1]) / len(self.matrices)
         self.overweight = np.inf if problem.loss.couples_outputs else self.sample.overweight
         self.factors: dict[int, tuple[bytes, Factor]] = {}
 
@@ -74,7 +76,11 @@ class Gram(SampledPreconditioner):
         ):
             return factor
         ridge = np.append(self.problem.penalty.hessian, 0.0)
-        curvature = matrix[-1, -1] or 1.0
+        squares = (matrix[-1, -1] or 1.0) * self.columns.square
+        # Huge entries in rows without curvature must not make the rest of a column look like 0.
+        shrinkage = np.fmin(MASKED * matrix.diagonal() / squares, 1.0)
+        shrinkage[~(matrix.diagonal() > 1e-250)] = 1.0
+        curvature = (matrix[-1, -1] or 1.0) * shrinkage
         return Spectral(
             matrix=matrix,
             free=free,
@@ -96,16 +102,22 @@ class Gram(SampledPreconditioner):
     def proximal_point(self, theta: Array, gradient: Array) -> Array | None:
         target = theta.copy()
         free = self.columns.free
-        least = TINY * self.mean_curvature * self.columns.square
+        least = self._least_curvatures()
         for output, row in enumerate(target):
             matrix = self.matrices[output % len(self.matrices)]
             self.problem.penalty.proximal_newton(row, gradient[output], matrix, free, least)
         return target
 
-    def column_sizes(self) -> Array:
-        if self.curvatures is None or self.problem.loss.has_linear_parts:
-            return self.columns.size
-        return np.asarray(np.sqrt(self.squares / (self.squares[-1] or 1.0)))
+    def _least_curvatures(self) -> Array:
+        typical = (self.mean_curvature or 1.0) * self.columns.square
+        return TINY * np.where(self.second_moments > 1e-250, self.second_moments, typical)
+
+    def spans(self, gradient: Array, error: float) -> bool:
+        for output, (_, factor) in self.factors.items():
+            rows = gradient if len(self.factors) == 1 else gradient[[output]]
+            if len(factor.null) and np.abs(rows @ factor.null.T).max() > error:
+                return False
+        return True
 
     def refresh(self, theta: Array) -> bool:
         # Each draw that fails to help doubles the wait for the next.

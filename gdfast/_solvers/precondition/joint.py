@@ -5,8 +5,6 @@ from itertools import combinations
 import numpy as np
 
 from gdfast._core import kernels
-from gdfast._data.work import CHOLESKY
-from gdfast._solvers.precondition.base import TINY
 from gdfast._solvers.precondition.cost_model import WIDEST_MATRIX, CostModel, Offer
 from gdfast._solvers.precondition.gram import Gram
 from gdfast._types import Array
@@ -22,7 +20,10 @@ class JointGram(Gram):
         side = costs.blocks * (costs.problem.d + 1)
         if costs.blocks == 1 or side > WIDEST_MATRIX or (gram := Gram.offer(costs)) is None:
             return None
-        passes = costs.blocks * gram.update_passes / 2 + side**3 * CHOLESKY / costs.iteration
+        passes = (
+            costs.blocks * gram.update_passes / 2
+            + side**3 * kernels.WORK_OF_CHOLESKY / costs.iteration
+        )
         return gram._replace(due=max(UPDATES * passes if passes > CHEAP_PASSES else 0, gram.due))
 
     def assemble(self, theta: Array) -> None:
@@ -34,7 +35,7 @@ class JointGram(Gram):
         probabilities = np.exp(scores - scores.max(axis=0), order="C")
         probabilities /= probabilities.sum(axis=0)
         weights = block.response.weights_or_ones() / self.problem.source.targets.weight
-        least = np.diag(TINY * (self.mean_curvature or 1.0) * self.columns.square)
+        least = np.diag(self._least_curvatures())
         joint = np.empty((k, width, k, width))
         for a, matrix in enumerate(self.matrices):
             joint[a, :, a] = matrix + least

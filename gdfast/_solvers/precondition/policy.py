@@ -18,7 +18,6 @@ PRECONDITIONERS: list[type[Preconditioner]] = [
     Woodbury,
     JointGram,
 ]
-STALE_PASSES = 30  # after which an update may free a stalled descent
 FEWEST_GAINS = 15  # from which to extrapolate the pace of a descent
 
 Ladder = list[tuple[type[Preconditioner], Offer]]
@@ -69,18 +68,14 @@ class PreconditionerPolicy:
             return True
         return self.current.refresh(theta)
 
-    def strengthen(self, theta: Array) -> bool:
+    def strengthen(self, theta: Array, is_last_resort: bool) -> bool:
         """The descent has stalled. True if there is a better preconditioner to try."""
-        descent = self.descent
-        if descent.undamp():
+        if self.descent.undamp():
             self.update(theta)
         elif self.stronger and not self.current.needs_sample:
             self._climb(theta)
-        elif not self.current.sharpen(theta):
-            age = descent.passes - self.current.updated_at
-            if descent.problem.loss.constant_hessian or age < STALE_PASSES:
-                return False
-            self.update(theta)
+        else:
+            return is_last_resort and self.current.sharpen(theta)
         return True
 
     def _climb(self, theta: Array) -> None:

@@ -1,8 +1,11 @@
 """What the preconditioners that are built from a sample of rows share."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 
+from gdfast._data.blocks import Block
 from gdfast._data.sampling import Sample
+from gdfast._data.sources.base import Sum
 from gdfast._solvers.precondition.base import SHORT_STEP, Preconditioner
 from gdfast._types import Array
 
@@ -24,6 +27,9 @@ class SampledPreconditioner(Preconditioner):
     @property
     def sample(self) -> Sample:
         return self.descent.data.sampled(self.descent.costs.sample_size)
+
+    def total(self, function: Callable[[Block], Sum]) -> Sum:
+        return function(self.sample.block)
 
     @abstractmethod
     def assemble(self, theta: Array) -> None:

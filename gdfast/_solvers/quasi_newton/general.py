@@ -1,7 +1,7 @@
 """L-BFGS on a cost of which nothing is known but values and gradients."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from functools import partial
 
 import numpy as np
@@ -17,12 +17,6 @@ UNBOUNDED = Termination("no_minimum", "the cost falls without limit; add a penal
 
 
 class _ScaledLBFGS(DescentMethod):
-    stalled = Termination(
-        "stalled",
-        "no step along the gradient lowers the cost. Check that the gradient is that of the "
-        "value, and that the cost is smooth",
-    )
-
     def __init__(self, function: Function, first: Point) -> None:
         self.function = function
         self.first = first
@@ -61,17 +55,27 @@ class _ScaledLBFGS(DescentMethod):
             math.inf,
         )
 
-    def reconsider(self, point: Point) -> bool:
+    def stalled(self, point: Point) -> Termination:
+        return Termination(
+            "stalled",
+            "no step along the gradient lowers the cost. Check that the gradient is that of the "
+            "value, and that the cost is smooth",
+        )
+
+    def look_harder(self, point: Point, aim: float) -> Generator[None, None, Proposal | None]:
         """Start afresh, in the units of x, for as long as that brings a real gain."""
         if self.function.saw_nan:
             raise ValueError("fun returned NaN, however short the step from the last good x")
         noise = self.rounding(point)[0]
+        yield from ()
         if self.restarted_at - point.value <= 1e-12 * abs(point.value) + noise:
-            return False
+            line = self.propose(point, aim).line
+            gap = max(-line.slope / 2 - noise, 0.0)
+            return Proposal(line, gap) if gap <= aim else None
         self.restarted_at = point.value
         scale = np.maximum(np.abs(point.x), 1e-8 * np.abs(point.x).max()) ** 2 + 1e-300
         self.solve = partial(np.multiply, scale)
-        return True
+        return Proposal(kernels.LineSearch(point.x, 0.0), math.inf)
 
 
 def quasi_newton(function: Function, x: Array, convergence: Convergence) -> Solver:

@@ -1,7 +1,11 @@
-"""The loop of a line search method, for any cost: propose, test, search, remember."""
+"""The loop of a line search method, for any cost: propose, test, search, remember.
+
+A cost that has stopped falling is never a verdict. It makes the method look harder.
+"""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Generator
 from typing import NamedTuple
 
 from gdfast._core import kernels
@@ -9,16 +13,15 @@ from gdfast._solvers.convergence import Convergence, Termination
 from gdfast._solvers.trace import Details, Epoch, Solver
 from gdfast._types import Array, Point
 
-CAUTION = 1e-4  # without a bound, the cost must have stopped falling by this part of the aim
-BELOW_ROUNDING = (
-    256  # the aim is this far below the estimate of rounding, which errs on the high side
-)
+CAUTION = 1e-4  # of the aim: without a tight gap, smaller gains call for a closer look
+BELOW_ROUNDING = 256  # the estimate of rounding errs on the high side, so aim this far below it
 FEWEST_FLAT_STEPS = 8  # and at least an eighth of the run
+MOST_FUTILE_LOOKS = 4  # that neither prove a minimum nor lower the cost
 
 
 class Proposal(NamedTuple):
     line: kernels.LineSearch
-    gap: float  # a bound on the cost's excess over its minimum
+    gap: float  # a bound on the cost's excess over its minimum, or infinity
 
 
 class Rounding(NamedTuple):
@@ -27,10 +30,9 @@ class Rounding(NamedTuple):
 
 
 class DescentMethod(ABC):
-    """What the loop needs to know of a cost."""
+    """What the loop needs to know of a cost. Its generators yield before each pass."""
 
     history: kernels.LBFGSHistory
-    stalled: Termination
     least_tol: float  # that will do where rounding prevents a smaller one
 
     @abstractmethod
@@ -47,12 +49,29 @@ class DescentMethod(ABC):
     def lacks_minimum(self, point: Point) -> Termination | None: ...
 
     @abstractmethod
-    def reconsider(self, point: Point) -> bool:
-        """Progress has ended without proof of a minimum. True if something new can be tried."""
+    def look_harder(self, point: Point, aim: float) -> Generator[None, None, Proposal | None]:
+        """Progress has ended without a bound: find one, or the descent that is left.
+
+        A proposal with a slope of 0 starts the method afresh. None gives up.
+        """
+
+    @abstractmethod
+    def stalled(self, point: Point) -> Termination: ...
+
+    def scale(self, point: Point) -> float:
+        """What the tolerance is a part of."""
+        return abs(point.value)
+
+    def patience(self, is_bounded: bool) -> int | None:
+        """How many steps may fail to shrink a negligible gain; None to watch the values instead."""
+        return None
 
     def has_tight_gap(self) -> bool:
-        """A gap that stays large then means that the run has not converged."""
         return False
+
+    def second_opinion(self, point: Point, aim: float, gap: float) -> Point | None:
+        """The run is about to end. A point to go on from, if that would be a mistake."""
+        return None
 
     def moved(self, old: Point, new: Point, step: float) -> None:
         self.history.add(old.x, new.x, old.gradient, new.gradient)
@@ -93,39 +112,58 @@ def descend(method: DescentMethod, point: Point, convergence: Convergence) -> So
     progress = Progress()
     is_blocked = False
     step = math.nan
+    gap = math.inf
+    looked_at = math.inf  # the cost at the last closer look
+    futile_looks = 0
     while (termination := method.lacks_minimum(point)) is None:
         noise, floor = method.rounding(point)
-        scale = abs(point.value)
+        scale = method.scale(point)
         aim = convergence.allowed(scale, floor / BELOW_ROUNDING)
-        line, gap = method.propose(point, aim)
-        if termination := convergence.judge(gap, scale, floor / BELOW_ROUNDING):
-            break
-        is_tight = method.has_tight_gap()
-        gain = -line.slope / 2
         enough = relaxed.allowed(scale, floor)
-        negligible = noise if is_tight else max(noise, CAUTION * aim)
-        patience = (2 if gap <= enough else 10) if is_tight else None
-        if (
-            is_blocked
-            or not gain > 0
-            or progress.has_ended(point.value, gain, negligible, patience)
-        ):
+        line, gap = method.propose(point, aim)
+        termination = convergence.judge(gap, scale, floor / BELOW_ROUNDING)
+        gain = -line.slope / 2
+        negligible = noise if method.has_tight_gap() else max(noise, CAUTION * aim)
+        is_flat = progress.has_ended(point.value, gain, negligible, method.patience(gap <= enough))
+        if termination is None and (is_blocked or is_flat or not gain > 0):
+            progress = Progress()
+            is_blocked = False
             termination = relaxed.judge(method.propose(point, enough).gap, scale, floor)
-            if termination is None and method.reconsider(point):
-                progress = Progress()
-                is_blocked = False
-                continue
-            if termination is None and not is_tight:
-                termination = relaxed.judge(gain, scale, floor + noise)
-            termination = termination or method.stalled
-            break
-        line.begin(*point, noise)
-        while (x := line.next_trial()) is not None:
-            yield Epoch(point.x, point.value, details=method.details(gap, step))
-            line.observe(*method.evaluate(x))
-        is_blocked = line.found is None
-        if line.found is not None:
-            step = line.found_step
-            method.moved(point, new := Point(*line.found), step)
-            point = new
-    yield Epoch(point.x, point.value, termination, method.details(termination.gap, step))
+            if termination is None:
+                futile_looks = 0 if looked_at - point.value > enough + noise else futile_looks + 1
+                looked_at = point.value
+                found = yield from _reporting(method, point, method.look_harder(point, enough))
+                if found is not None:
+                    line, gap = found
+                    termination = relaxed.judge(gap, scale, floor)
+                if termination is None and (found is None or futile_looks > MOST_FUTILE_LOOKS):
+                    termination = method.stalled(point)
+        if termination is not None:
+            better = method.second_opinion(point, relaxed.allowed(scale, 0.0), termination.gap)
+            if better is None:
+                break
+            point = better
+            progress = Progress()
+        elif line.slope < 0:
+            line.begin(*point, noise)
+            while (x := line.next_trial()) is not None:
+                yield Epoch(point.x, point.value, details=method.details(gap, step))
+                line.observe(*method.evaluate(x))
+            is_blocked = line.found is None
+            if line.found is not None:
+                step = line.found_step
+                method.moved(point, new := Point(*line.found), step)
+                point = new
+    yield Epoch(point.x, point.value, termination, method.details(min(termination.gap, gap), step))
+
+
+def _reporting(
+    method: DescentMethod, point: Point, search: Generator[None, None, Proposal | None]
+) -> Generator[Epoch, None, Proposal | None]:
+    while True:
+        try:
+            next(search)
+        except StopIteration as end:
+            found: Proposal | None = end.value
+            return found
+        yield Epoch(point.x, point.value, details=method.details(math.inf, 0.0))

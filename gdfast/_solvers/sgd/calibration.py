@@ -137,7 +137,8 @@ class Calibration:
 
     @cached_property
     def constant_loss(self) -> float:
-        return self.problem.value(self.problem.constant_model())
+        theta = self.problem.constant_model()
+        return self.problem.scale(theta, self.problem.value(theta))
 
     @cached_property
     def curvature(self) -> float:
@@ -182,7 +183,8 @@ class Calibration:
         targets = self.problem.source.targets
         if not loss.scores_like_y:
             return EXACT_FIT**2
-        error = EXACT_FIT * (targets.high - targets.low) + 64 * EPSILON * targets.size
+        spread = min(targets.high - targets.low, self.problem.reduction.spread)
+        error = EXACT_FIT * spread + 64 * EPSILON * self.problem.target_size()
         return error * error if loss.is_smooth else error
 
     def baseline(self, start: Array, loss: float) -> float:

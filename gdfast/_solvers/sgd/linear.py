@@ -49,6 +49,9 @@ class _LinearMethod(GradientMethod):
     def safe_rate(self) -> float:
         return self.calibration.safe_rate()
 
+    def scale(self, epoch: Epoch) -> float:
+        return self.problem.scale(epoch.params, epoch.loss)
+
     def explain_non_finite(self, loss: float) -> None:
         self.calibration.raw_problem.source.require_finite()
 

@@ -51,10 +51,10 @@ class ConvergenceCheck:
         self.lowest = math.inf
         self.termination: Termination | None = None  # the probe's
 
-    def confirm(self, params: Array, loss: float, floor: float) -> Termination | None:
+    def confirm(self, params: Array, loss: float, scale: float, floor: float) -> Termination | None:
         tol = self.convergence.tol
         self.probe = self.probe or self.start_probe(params, Convergence(PROBE_TOL * tol))
-        allowed = self.convergence.allowed(abs(loss), floor)
+        allowed = self.convergence.allowed(scale, floor)
         while self.termination is None and self.passes < MOST_PROBE_PASSES:
             if loss - self.lowest > allowed:
                 return None
@@ -65,7 +65,7 @@ class ConvergenceCheck:
         if self.termination is None or not self.termination.converged:
             return None
         probe_gap = min(self.termination.gap, PROBE_TOL * allowed)
-        return self.convergence.judge(loss - self.lowest + probe_gap, abs(loss), floor)
+        return self.convergence.judge(loss - self.lowest + probe_gap, scale, floor)
 
 
 class GradientMethod(ABC):
@@ -92,6 +92,10 @@ class GradientMethod(ABC):
     @abstractmethod
     def explain_non_finite(self, loss: float) -> None:
         """Raise an error if the input is to blame, and not the rate."""
+
+    def scale(self, epoch: Epoch) -> float:
+        """What `tol` is a part of."""
+        return abs(epoch.loss)
 
     def true_loss(self, epoch: Epoch) -> float:
         """Where an epoch's own is an estimate."""
@@ -136,9 +140,10 @@ def _judge(
         return None
     if loss < method.separation_level:
         return SEPARABLE
-    is_flat = abs(change) <= check.convergence.allowed(abs(loss), method.floor)
+    scale = method.scale(epoch)
+    is_flat = abs(change) <= check.convergence.allowed(scale, method.floor)
     if (is_flat or is_last) and (
-        termination := check.confirm(epoch.params, method.true_loss(epoch), method.floor)
+        termination := check.confirm(epoch.params, method.true_loss(epoch), scale, method.floor)
     ):
         return termination
     if not is_last:

@@ -1,0 +1,66 @@
+"""Finds descent that a few huge entries hide.
+
+Where a loss levels off, a row with a huge entry can hold nearly all of a column's curvature while
+its loss is next to nothing. Newton's step then moves that row alone, and promises no gain. The
+test is to push such rows further out, which takes a tiny step, and to look at the gradient there.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from gdfast._data.blocks import Block, RowLoss
+from gdfast._data.sources.base import by_slabs
+from gdfast._problem.problem import Problem
+from gdfast._solvers.precondition.base import Preconditioner
+from gdfast._types import Array
+from gdfast.losses import Loss
+
+FLAT = 1e-4  # of the mean curvature
+PUSH = 25  # in score, beyond what evens out the curvatures; it is past the reach of any damping
+HARMLESS = 1e3  # times the aim: the most that the push may cost the other rows
+ORDINARY = 10  # a column's size is within this factor of what it is, weighted by curvature
+
+
+def _split_curvature(
+    loss: Loss, row_loss: RowLoss, theta: Array, ahead: Array, flat: float, block: Block
+) -> tuple[Array, ...]:
+    """Each column's sums over the rows that are levelling off, and then over the others."""
+    now = block.curvatures(row_loss, theta)
+    is_fading = block.curvatures(row_loss, ahead) < now / 2
+    is_fading |= now <= flat * block.response.weights_or_ones()[:, None]
+    sides = loss.flat_sides(block.response.y, len(theta))
+    assert sides is not None
+    outward = now * is_fading * sides
+    fading = np.abs(outward)
+    return block.rmatvec(outward), block.rmatvec(fading, True), block.rmatvec(now - fading, True)
+
+
+def push_outward(
+    problem: Problem, preconditioner: Preconditioner, theta: Array, step: Array, aim: float
+) -> tuple[Array, Array] | None:
+    """The push for each masked coefficient, and the curvature that it would then have."""
+    loss = problem.loss
+    if loss.flat_sides(np.zeros((1, 1)), 1) is None:
+        return None
+    columns = preconditioner.columns
+    ratios = preconditioner.column_sizes()[columns.free] / columns.size[columns.free]
+    if not loss.has_linear_parts and (np.abs(np.log(ratios)) < np.log(ORDINARY) / 2).all():
+        return None
+    # Scaling takes rows that rest on the very edge of a margin off it.
+    ahead = theta * (1 + 1e-12) + step
+    row_loss = preconditioner.descent.damped_loss()
+    assert row_loss is not None
+    flat = FLAT * preconditioner.mean_curvature
+    split = partial(
+        by_slabs, partial(_split_curvature, loss, row_loss, theta, ahead, flat), len(theta)
+    )
+    weight = problem.source.targets.weight
+    outward, fading, rest = (sums / weight for sums in preconditioner.total(split))
+    rest[:, :-1] += problem.penalty.hessian
+    # Where the other rows have no curvature, their gradient is linear in the coefficient.
+    least = np.maximum(rest, 1e-100 * fading)
+    push = (np.log(fading / least) + PUSH) * outward / fading
+    is_masked = (fading > rest) & (rest * push * push <= HARMLESS * aim) & columns.free
+    is_masked[:, -1] = False
+    return (np.where(is_masked, push, 0.0), least) if is_masked.any() else None

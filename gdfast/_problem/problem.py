@@ -97,10 +97,14 @@ class Problem:
         self.penalty.regularise(direction, product, 1 / self.source.targets.weight)
         return product
 
-    def centre_outputs(self, theta: Array) -> None:
-        """In place, drop what coupled outputs share: the loss ignores it, and L2 is least at 0."""
-        if self.loss.couples_outputs:
-            kernels.centre_outputs(theta, 0 if self.penalty.is_smooth else self.d)
+    def centring_limits(self) -> Array | None:
+        """For `kernels.centre_outputs`. The loss ignores what coupled outputs share, and a smooth
+        penalty is least where that is 0."""
+        if not self.loss.couples_outputs:
+            return None
+        limits = np.full(self.d + 1, np.inf if self.penalty.is_smooth else 0.0)
+        limits[-1] = np.inf
+        return limits
 
     def zeros(self) -> Array:
         return np.zeros((self.k, self.d + 1))

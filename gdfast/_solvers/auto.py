@@ -1,5 +1,6 @@
 """method="auto": picks the start, the tolerance and the solver for a linear model."""
 
+from gdfast._core import kernels
 from gdfast._problem.transform import centred
 from gdfast._solvers import smoothing, working_set
 from gdfast._solvers.convergence import DEFAULT_TOL, Convergence
@@ -22,7 +23,8 @@ def solve(newton: NewtonSolver, init: Array | None, convergence: Convergence) ->
     theta = constant = problem.constant_model()
     if init is not None:
         theta = newton.data.columns.without_constants(centred(init, newton.data.origin)).copy()
-        problem.centre_outputs(theta)
+        if (limits := problem.centring_limits()) is not None:
+            kernels.centre_outputs(theta, limits)
         if not problem.value(theta) <= problem.value(constant):
             theta = constant  # far out, the curvature is no guide
     if problem.loss.has_linear_parts:

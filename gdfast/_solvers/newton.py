@@ -34,9 +34,9 @@ class NewtonSolver:
         self.raw_problem = problem
         self.problem = problem.on_source(self.data.source)
 
-    def method(self, problem: Problem) -> SubsampledNewton:
+    def method(self, problem: Problem, force: float = 1.0) -> SubsampledNewton:
         """`problem` is its own, or a smoothing of that."""
-        descent = Descent(problem, self.data, self.costs)
+        descent = Descent(problem, self.data, self.costs, force)
         return SubsampledNewton(PreconditionerPolicy(descent, self.ladder))
 
     def solve(

@@ -5,11 +5,13 @@ Extrapolating that line starts each descent, and at a width of 0 gives the exact
 """
 
 import math
+from collections.abc import Generator
 
 from gdfast._core import kernels
 from gdfast._solvers import dual_cd
-from gdfast._solvers.convergence import Convergence
+from gdfast._solvers.convergence import Convergence, Termination
 from gdfast._solvers.newton import NewtonSolver
+from gdfast._solvers.quasi_newton.linear import stalled
 from gdfast._solvers.trace import Details, Epoch, Solver
 from gdfast._types import Array
 
@@ -18,84 +20,168 @@ INNER_TOL = 0.01  # of the outer one: the dual bound holds at the envelope's min
 VERTEX = Convergence(1e-11)  # for small linear programmes: only the exact vertex comes this near
 MOST_VERTEX_ROUNDS = 6  # beyond the tolerance; more would take the width down to rounding
 NARROWING = (0.1, 0.5)  # the range of each width over the last: Newton's method copes with these
+MOST_WIDENINGS = 4  # each corrects the estimate of the last
+DEEP = 0.3  # into a margin of 1: how far the rows of separable classes should reach at first
+SHALLOW = 1e-3  # less makes an envelope as hard as the kink itself
+
+
+class Smoothing:
+    def __init__(self, newton: NewtonSolver, theta: Array) -> None:
+        self.newton = newton
+        self.problem = problem = newton.problem
+        self.final_width = problem.row_loss.width
+        self.theta = theta  # of the latest descent
+        self.best = Epoch(theta, problem.value(theta))
+        if not math.isfinite(self.best.loss):
+            newton.raw_problem.refuse_non_finite()
+        self.value = self.best.loss
+        self.lower = problem.reduction.least_value  # a bound on the minimum
+        self.floor = 0.0  # the gap that rounding leaves
+        self.width = 1 / problem.loss.curvature(problem.source.targets, self.scale())
+        self.last: tuple[float, Array] | None = None  # a wider envelope's width and minimum
+        self.widenings = 0
+        self.force = 1.0  # the size of the dual variables, where classes prove separable
+
+    def scale(self) -> float:
+        return self.problem.scale(self.best.params, self.best.loss)
+
+    def judge(self, convergence: Convergence) -> Termination | None:
+        return convergence.judge(self.best.loss - self.lower, self.scale(), self.floor)
+
+    def _price(self, theta: Array) -> float:
+        value = self.problem.value(theta)
+        if value <= self.best.loss:
+            self.best = Epoch(theta, value)
+        return value
+
+    def descend(self, convergence: Convergence) -> Generator[Epoch, None, Epoch]:
+        """On the envelope of the present width. Returns its last epoch, which it does not yield."""
+        problem = self.problem
+        envelope = problem.smoothed(self.width) if self.width > self.final_width else problem
+        self.method = self.newton.method(envelope, self.force)
+        for epoch in self.newton.solve(self.method, self.theta, convergence, self.last is None):
+            if epoch.params is not self.theta:
+                self.theta = epoch.params
+                self.value = epoch.loss if envelope is problem else self._price(self.theta)
+            if epoch.termination is not None:
+                break
+            if envelope is not problem:
+                details = epoch.details._replace(gap=self.best.loss - self.lower)
+                yield self.best._replace(details=details)
+            else:
+                yield epoch
+            if self.last is None and self.widenings < MOST_WIDENINGS and self._widen(epoch.loss):
+                return (yield from self.descend(convergence))
+        return epoch
+
+    def _widen(self, value: float) -> bool:
+        """Separable classes under a weak penalty need an envelope far wider than the margin."""
+        problem = self.problem
+        if not problem.loss.classifies or problem.penalty.is_zero:
+            return False
+        # The cost tells how hard the rows that hold the margin push on it.
+        force = problem.source.n / min(problem.source.n, problem.d + 1)
+        if not self.width * value * force < SHALLOW or not (
+            penalty := problem.penalty.value(self.theta)
+        ):
+            return False
+        self.width = DEEP / (force * penalty)
+        self.widenings += 1
+        self.force = DEEP / self.width
+        return True
+
+    def bound(self, smoothed: Epoch) -> float:
+        """Raise the lower bound, and return the gap between the envelope and the loss."""
+        problem = self.problem
+        inner = smoothed.termination
+        assert inner is not None
+        # The envelope's derivatives are a dual point. It is feasible only at the exact minimum,
+        # and the distance from there costs at most the second term.
+        dual = problem.smoothed(self.width, self.final_width).value(self.theta)
+        if self.last is not None:
+            self.is_straight = self._price(self._extrapolated(self.final_width)) < self.value
+        gap = max(self.best.loss - dual, 0.0)
+        shape = problem.row_loss
+        # Two bounds on the mean of the squared residuals in the bend, times their curvature.
+        reach = self.width * max(-shape.low, shape.high)
+        in_bend = self.method.policy.current.mean_curvature * reach * reach
+        squares = min(4 * abs(dual - smoothed.loss), in_bend)
+        if inner.converged:
+            self.lower = max(self.lower, dual - math.sqrt(inner.gap * squares))
+        # Rounding errors average out over the rows, but not over those that rest on a kink.
+        n = problem.source.n
+        self.floor = self.method.noise * min(n**-0.5 + problem.d / n, 1.0) / 2
+        self.floor *= not problem.loss.is_smooth
+        return gap
+
+    def _extrapolated(self, width: float) -> Array:
+        assert self.last is not None
+        last_width, last_theta = self.last
+        fraction = (width - self.width) / (last_width - self.width)
+        return kernels.interpolate(self.theta, last_theta, fraction)
+
+    def narrow(self, allowed: float) -> None:
+        """The gap falls about as the square of the width."""
+        factor = 0.7 * math.sqrt(allowed / max(self.best.loss - self.lower, 1e-300))
+        width = self.width * min(max(factor, NARROWING[0]), NARROWING[1])
+        width = width if width > 2 * self.final_width else self.final_width
+        start = self.theta
+        if self.last is not None and self.is_straight:
+            start = self._extrapolated(width)
+            self.value = self._price(start)
+        self.last = self.width, self.theta
+        self.theta = start
+        self.width = width
 
 
 def solve(newton: NewtonSolver, theta: Array, convergence: Convergence) -> Solver:
     problem = newton.problem
-    columns = newton.data.columns
-    final_width = problem.row_loss.width
     relaxed = convergence.relaxed()
-    value = problem.value(theta)
-    if not math.isfinite(value):
-        newton.raw_problem.refuse_non_finite()
-    if dual_cd.pays(problem, columns, has_matrix=newton.is_sampled):
+    smoothing = Smoothing(newton, theta)
+    if dual_cd.pays(problem, newton.data.columns, has_matrix=newton.is_sampled):
         theta, termination = yield from dual_cd.descend(problem, theta, relaxed)
-        theta = columns.without_constants(theta)
-        value = problem.value(theta)
+        smoothing = Smoothing(newton, newton.data.columns.without_constants(theta))
         if termination:
-            yield Epoch(theta, value, termination)
+            yield smoothing.best._replace(termination=termination)
             return
     is_linear = not (problem.loss.is_smooth or problem.penalty.is_strongly_convex)
     seeks_vertex = is_linear and newton.costs.is_small and relaxed.tol <= NONSMOOTH_TOL
     goal = VERTEX if seeks_vertex else relaxed
+    inner_tol = INNER_TOL * goal.tol
     rounds_left = MOST_VERTEX_ROUNDS
-    best = Epoch(theta, value)
-    lower = problem.reduction.least_value
-    width = 1 / problem.loss.curvature(problem.source.targets, problem.scale(theta, value))
-    last: tuple[float, Array] | None = None  # width, and the minimum there
-    while width > 2 * final_width:
-        method = newton.method(problem.smoothed(width))
-        for epoch in newton.solve(method, theta, Convergence(INNER_TOL * goal.tol), last is None):
-            if epoch.params is not theta:
-                theta = epoch.params
-                value = problem.value(theta)
-            best = min(Epoch(theta, value), best, key=lambda found: found.loss)
-            if epoch.termination is None:
-                yield best._replace(details=epoch.details._replace(gap=best.loss - lower))
+    if smoothing.width <= 2 * smoothing.final_width:
+        smoothing.width = smoothing.final_width
+    while True:
+        is_final = smoothing.width == smoothing.final_width
+        epoch = yield from smoothing.descend(convergence if is_final else Convergence(inner_tol))
         inner = epoch.termination
         assert inner is not None
-        # The envelope's derivatives are a dual point. It is feasible only at the exact minimum,
-        # and the distance from there costs at most the second term.
-        dual = problem.smoothed(width, final_width).value(theta)
-        if inner.converged:
-            lower = max(lower, dual - 2 * math.sqrt(inner.gap * max(value - dual, 0.0)))
-        is_straight = False
-        if last is not None:
-            limit = kernels.interpolate(theta, last[1], (final_width - width) / (last[0] - width))
-            is_straight = (found := problem.value(limit)) < value
-            best = min(best, Epoch(limit, found), key=lambda found: found.loss)
-        gap = best.loss - lower
-        scale = problem.scale(best.params, best.loss)
-        floor = 8 * method.noise
-        termination = None
-        if not problem.loss.is_smooth:
-            termination = relaxed.judge(gap, scale, floor)
-            rounds_left -= termination is not None
-            if (
-                termination
-                and inner.converged
-                and rounds_left
-                and not goal.judge(gap, scale, floor)
-            ):
-                termination = None
-        allowed = floor if problem.loss.is_smooth else goal.allowed(scale, floor)
-        if termination is None and value - dual <= allowed and not inner.converged:
-            termination = inner
-        details = Details(gap, width, epoch.details.preconditioner, ("narrow",))
-        yield best._replace(termination=termination, details=details)
+        if smoothing.width == smoothing.final_width:
+            yield epoch
+            return
+        gap = smoothing.bound(epoch)
+        termination = smoothing.judge(relaxed)
+        allowed = goal.allowed(smoothing.scale(), smoothing.floor)
+        is_spent = gap <= allowed + smoothing.method.noise
+        # Newton's method on the loss itself adds the other digits.
+        if problem.loss.is_smooth and (smoothing.force == 1 if termination else is_spent):
+            smoothing.theta = smoothing.best.params
+            smoothing.width = smoothing.final_width
+            continue
+        if termination and inner.converged and (rounds_left := rounds_left - 1) > 0:
+            termination = smoothing.judge(goal) and termination
+        if termination is None and is_spent:
+            inner_tol *= INNER_TOL  # the envelope is narrow enough, but its minimum is not sure
+            rounds_left -= 1
+            if not inner.converged or rounds_left <= 0:
+                termination = smoothing.judge(relaxed) or stalled(problem)
+        details = Details(
+            smoothing.best.loss - smoothing.lower,
+            smoothing.width,
+            epoch.details.preconditioner,
+            ("narrow",),
+        )
+        yield smoothing.best._replace(termination=termination, details=details)
         if termination:
             return
-        if problem.loss.is_smooth and gap <= allowed:
-            break
-        # The gap falls about as the square of the width.
-        narrowing = min(
-            max(0.7 * math.sqrt(allowed / max(gap, 1e-300)), NARROWING[0]), NARROWING[1]
-        )
-        start = theta
-        if last is not None and is_straight:
-            start = kernels.interpolate(theta, last[1], (narrowing - 1) * width / (last[0] - width))
-            value = problem.value(start)
-        last = width, theta
-        theta = start
-        width *= narrowing
-    yield from newton.solve(newton.method(problem), best.params, convergence, last is None)
+        smoothing.narrow(allowed)

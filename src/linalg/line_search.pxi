@@ -14,6 +14,9 @@ cdef enum:
 cdef double SUFFICIENT_DECREASE = 1e-4
 cdef double FLAT_ENOUGH = 0.9
 cdef double STEEP_WALL = 1e-3  # past this ratio of slopes, a cubic would back away too slowly
+cdef double CLIFF = 1e-6  # past this one, the cost is taken for two straight lines
+cdef double CLOSE_TO_CLIFF = 1e-13  # of a step: near the last digits that it has
+cdef double LEAST_STEP = 1e-200  # a cliff any nearer is where the search stands
 cdef double SAFE_DIGITS = 1e-3  # an interpolation that cancels more than this is left undone
 
 cdef struct Trial:
@@ -84,8 +87,12 @@ cdef class LineSearch:
             return
         cdef double gain = self.value - trial.value
         cdef bint is_lower = gain >= -SUFFICIENT_DECREASE * self.step * self.slope - self.noise
-        cdef bint is_flat = self.has_kinks or fabs(slope) <= -FLAT_ENOUGH * self.slope
-        if is_lower and (is_flat or gain > self.noise):
+        cdef bint is_flat = fabs(slope) <= -FLAT_ENOUGH * self.slope
+        # Kinks blur the slope, but a step far short of a wall must go on until it meets the wall.
+        if self.has_kinks and not self.faces(STEEP_WALL):
+            is_flat = True
+        # Nearing a cliff may gain nothing, but it lets the next Hessian see the row behind it.
+        if is_lower and (is_flat or gain > self.noise or self.faces(CLIFF)):
             self.found = x, value, gradient
             self.found_step = self.step
             if is_flat or slope > 0:
@@ -96,8 +103,17 @@ cdef class LineSearch:
         else:
             self.high = trial
         self.step = self.next_step()
-        if self.high.step and (self.high.step - self.low.step) * -self.slope < self.noise / 100:
+        cdef double width = self.high.step - self.low.step
+        if self.faces(CLIFF) and self.low.step == 0:
+            self.trials_left = max(self.trials_left, self.high.step > LEAST_STEP)
+        elif self.faces(CLIFF):
+            self.trials_left *= self.step - self.low.step > CLOSE_TO_CLIFF * self.step
+        elif self.high.step and width * -self.slope < self.noise / 100:
             self.trials_left = 0
+
+    cdef bint faces(self, double ratio) noexcept:
+        """The cost climbs at the bracket's far end, more than 1 / ratio times as fast as it fell."""
+        return self.high.step > 0 and ratio * self.high.slope > -self.slope
 
     cdef bint ends_on_parabola(self, x, gradient, Trial end) except -1:
         """A quadratic's gradient is linear, so its lowest point on the line needs no pass."""
@@ -121,11 +137,16 @@ cdef class LineSearch:
         cdef Trial high = self.high
         if high.step == 0:
             return EXPANSION * low.step
-        if low.step > 0 and high.step > WIDE_BRACKET * low.step:
-            return sqrt(low.step * high.step)
         cdef double width = high.step - low.step
         cdef double rise = (high.value - low.value) / width
         cdef double turn = high.slope - low.slope
+        cdef double crossing = (high.slope - rise) / turn  # of the two tangents
+        if self.faces(CLIFF) and crossing < 0.3:
+            return low.step + width * max(0.99 * crossing, CLOSE_TO_CLIFF)
+        if low.step > 0 and high.step > WIDE_BRACKET * low.step:
+            return sqrt(low.step * high.step)
+        if low.step > 0 and self.faces(STEEP_WALL):
+            return low.step + width / 2
         cdef double fraction = 0
         if isfinite(high.value):
             fraction = -low.slope / (2 * (rise - low.slope)) if rise > low.slope else 0.5
@@ -135,7 +156,7 @@ cdef class LineSearch:
             if high.value > low.value and high.slope > rise:
                 if self.backs_off_by_cubic and fraction > STEEP_WALL:
                     fraction = bottom_of_cubic(low.slope / turn, high.slope / turn, rise / turn)
-                fraction = min(fraction, 2 * (high.slope - rise) / turn)
+                fraction = min(fraction, 2 * crossing)
         # The safeguards, which make every trial shrink the bracket.
         cdef double least = 0.1 if low.step > 0 else STEEP_WALL
         cdef double most = 0.5 if self.has_kinks else 0.9

@@ -109,15 +109,17 @@ def interpolate(a, b, double share):
     return result
 
 
-def centre_outputs(double[:, ::1] theta not None, Py_ssize_t first_column):
-    """In place, take from each column, `first_column` on, its mean over the outputs."""
-    cdef Py_ssize_t c
+def centre_outputs(double[:, ::1] theta not None, const double[::1] limits not None):
+    """In place, take from each column its mean over the outputs, if that is within its limit."""
+    cdef Py_ssize_t c, j
     cdef Py_ssize_t k = theta.shape[0]
-    cdef Py_ssize_t count = theta.shape[1] - first_column
-    require(0 <= first_column < theta.shape[1], "no such column")
+    cdef Py_ssize_t width = theta.shape[1]
+    require(limits.shape[0] == width, "need a limit for each column")
     cdef Arena arena = Arena()
-    cdef double* total = arena.zeros(count)
+    cdef double* total = arena.zeros(width)
     for c in range(k):
-        add_scaled(total, 1, &theta[c, first_column], count)
+        add_scaled(total, 1, &theta[c, 0], width)
+    for j in range(width):
+        total[j] = total[j] if fabs(total[j]) < k * limits[j] else 0.0
     for c in range(k):
-        add_scaled(&theta[c, first_column], -1.0 / k, total, count)
+        add_scaled(&theta[c, 0], -1.0 / k, total, width)

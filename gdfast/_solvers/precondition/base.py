@@ -7,25 +7,33 @@ from typing import ClassVar
 
 import numpy as np
 
+from gdfast._core import kernels
 from gdfast._data.blocks import Block, RowLoss
 from gdfast._data.sources.base import Sum
 from gdfast._problem.prepared import PreparedData
 from gdfast._problem.problem import Problem
 from gdfast._solvers.precondition.cost_model import CostModel, Offer
-from gdfast._types import Array
+from gdfast._types import EPSILON, Array
 
 TINY = 1e-30  # of the typical curvature: keeps a flat direction from dividing by zero
+UNEVEN = 1e8  # a ratio of two classes' curvatures that no ordinary column has
+HARMLESS_ROUNDING = 1e-4  # in one row's score
 LEAST_DAMPING = 1e-9  # below the default tolerance, so that it changes no answer
 FIRST_DAMPING = 0.1  # for a loss with linear parts, whose rows start far from where they end
 RENEWED_DAMPING = 0.003  # the least after a short step
 SHORT_STEP = 0.3  # of the proposed one: the model was poor, as in a trust region method
+TINY_STEP = 0.03  # small problems can afford a longer line search before they are damped
 LONG_STEP = 0.7
 
 
 class Descent:
     """What one descent has shown so far. Preconditioners read it, and only its methods write."""
 
-    def __init__(self, problem: Problem, data: PreparedData, costs: CostModel) -> None:
+    def __init__(
+        self, problem: Problem, data: PreparedData, costs: CostModel, force: float = 1.0
+    ) -> None:
+        """`force` is the size of the rows' derivatives, as a part of the most that they can be."""
+        self.force = force
         self.problem = problem
         self.data = data
         self.costs = costs
@@ -41,7 +49,7 @@ class Descent:
         """None where the curvature is 1 for every row."""
         if self.problem.loss.constant_hessian:
             return None
-        return self.problem.row_loss._replace(damping=self.damping)
+        return self.problem.row_loss._replace(damping=self.damping * self.force)
 
     def count_pass(self) -> None:
         self.passes += 1
@@ -51,7 +59,9 @@ class Descent:
         self.gains.append(abs(gain))
         if step > LONG_STEP:
             self.damping = max(self.damping / 4, LEAST_DAMPING)
-        elif step < SHORT_STEP and (self.problem.loss.has_linear_parts or not self.costs.is_small):
+        elif step < SHORT_STEP and (
+            self.problem.loss.has_linear_parts or not self.costs.is_small or step < TINY_STEP
+        ):
             self.damping = min(max(4 * self.damping, RENEWED_DAMPING), 1.0)
 
     def undamp(self) -> bool:
@@ -75,18 +85,21 @@ class Preconditioner(ABC):
     needs_sample: ClassVar[bool] = False  # it reads `data.sampled`
     has_true_scale: ClassVar[bool] = False  # so L-BFGS need not rescale it
     # `build` may set these: the mean over the rows of their curvature, and of that times x and x^2.
+    # The last has a row for each output whose curvature differs.
     mean_curvature = 1.0
     first_moments: Array
     second_moments: Array
     # It is at most this many times the Hessian where it was built. Infinity if that is not known.
     overweight = math.inf
+    is_accurate = False  # no stronger preconditioner would do better
 
     def __init__(self, descent: Descent, offer: Offer) -> None:
         self.terms = offer
         self.updated_at = 0
         self.bind(descent)
         self.first_moments = self.columns.mean
-        self.second_moments = self.columns.square
+        self.second_moments = self.columns.square[None]
+        self.limits: Array | None = None
 
     def bind(self, descent: Descent) -> None:
         self.descent = descent
@@ -110,6 +123,18 @@ class Preconditioner(ABC):
         self.updated_at = self.descent.passes
         self.descent.note("update")
         self.build(theta)
+        self.limits = self.problem.centring_limits()
+        if self.limits is not None and self.problem.penalty.is_smooth:
+            # A huge entry can hold some classes still, where the mean's rounding would move them.
+            diagonal = self.second_moments[:, :-1] + self.problem.penalty.hessian
+            held = np.flatnonzero(diagonal.max(axis=0) > UNEVEN * diagonal.min(axis=0))
+            largest = self.columns.size[held] * math.sqrt(self.problem.source.n)
+            self.limits[held] = HARMLESS_ROUNDING / (EPSILON * largest)
+
+    def centre_outputs(self, theta: Array) -> None:
+        """In place, drop the part of some parameters or a step that coupled outputs share."""
+        if self.limits is not None:
+            kernels.centre_outputs(theta, self.limits)
 
     def refresh(self, theta: Array) -> bool:
         """Update if that should pay: by default, whenever the passes have about tripled."""

@@ -29,7 +29,7 @@ class Diagonal(Preconditioner):
             first, second = (total / source.targets.weight for total in source.total(sums))
         self.mean_curvature = float(second[:, -1].mean()) or TINY
         self.first_moments = first.mean(axis=0)
-        self.second_moments = second.mean(axis=0)
+        self.second_moments = second
         self.diagonal = kernels.CentredDiagonal(
             first,
             second,

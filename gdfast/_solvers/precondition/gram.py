@@ -1,12 +1,14 @@
 """Subsampled Newton: a Gram matrix of sampled rows, weighted by their curvature."""
 
+from functools import reduce
+
 import numpy as np
 
 from gdfast._core import kernels
 from gdfast._data.sampling import LeverageSampling
 from gdfast._solvers.precondition.base import TINY
 from gdfast._solvers.precondition.cost_model import CostModel, Offer
-from gdfast._solvers.precondition.sampled import SampledPreconditioner
+from gdfast._solvers.precondition.sampled import NO_CURVATURE, SampledPreconditioner
 from gdfast._solvers.precondition.spectral import WEAK, Spectral
 from gdfast._types import Array
 
@@ -47,10 +49,11 @@ class Gram(SampledPreconditioner):
             self.matrices = [self.sample.gram() / weight]
         else:
             self.matrices = [block.gram(weights) / weight for weights in self.curvatures.T.copy()]
-        mean = self.matrices[0] if len(self.matrices) == 1 else np.mean(self.matrices, axis=0)
-        self.first_moments = mean[-1].copy()
-        self.second_moments = mean.diagonal().copy()
-        self.mean_curvature = float(self.second_moments[-1])
+        self.second_moments = np.array([matrix.diagonal() for matrix in self.matrices])
+        self.first_moments = reduce(np.add, (matrix[-1] for matrix in self.matrices)) / len(
+            self.matrices
+        )
+        self.mean_curvature = float(self.first_moments[-1])
         for matrix in self.matrices:
             matrix.ravel()[: -1 : problem.d + 2] += problem.penalty.hessian
         self.overweight = np.inf if problem.loss.couples_outputs else self.sample.overweight
@@ -79,7 +82,7 @@ class Gram(SampledPreconditioner):
         squares = (matrix[-1, -1] or 1.0) * self.columns.square
         # Huge entries in rows without curvature must not make the rest of a column look like 0.
         shrinkage = np.fmin(MASKED * matrix.diagonal() / squares, 1.0)
-        shrinkage[~(matrix.diagonal() > 1e-250)] = 1.0
+        shrinkage[~(matrix.diagonal() > NO_CURVATURE)] = 1.0
         curvature = (matrix[-1, -1] or 1.0) * shrinkage
         return Spectral(
             matrix=matrix,
@@ -102,15 +105,13 @@ class Gram(SampledPreconditioner):
     def proximal_point(self, theta: Array, gradient: Array) -> Array | None:
         target = theta.copy()
         free = self.columns.free
-        least = self._least_curvatures()
+        least = TINY * self._column_curvatures()
         for output, row in enumerate(target):
-            matrix = self.matrices[output % len(self.matrices)]
-            self.problem.penalty.proximal_newton(row, gradient[output], matrix, free, least)
+            which = output % len(self.matrices)
+            self.problem.penalty.proximal_newton(
+                row, gradient[output], self.matrices[which], free, least[which]
+            )
         return target
-
-    def _least_curvatures(self) -> Array:
-        typical = (self.mean_curvature or 1.0) * self.columns.square
-        return TINY * np.where(self.second_moments > 1e-250, self.second_moments, typical)
 
     def spans(self, gradient: Array, error: float) -> bool:
         for output, (_, factor) in self.factors.items():

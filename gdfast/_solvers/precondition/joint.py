@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from gdfast._core import kernels
+from gdfast._solvers.precondition.base import TINY
 from gdfast._solvers.precondition.cost_model import WIDEST_MATRIX, CostModel, Offer
 from gdfast._solvers.precondition.gram import Gram
 from gdfast._types import Array
@@ -35,10 +36,10 @@ class JointGram(Gram):
         probabilities = np.exp(scores - scores.max(axis=0), order="C")
         probabilities /= probabilities.sum(axis=0)
         weights = block.response.weights_or_ones() / self.problem.source.targets.weight
-        least = np.diag(self._least_curvatures())
+        least = TINY * self._column_curvatures()
         joint = np.empty((k, width, k, width))
         for a, matrix in enumerate(self.matrices):
-            joint[a, :, a] = matrix + least
+            joint[a, :, a] = matrix + np.diag(least[a])
         for a, b in combinations(range(k), 2):
             joint[a, :, b] = -block.gram(weights * probabilities[a] * probabilities[b])
             joint[b, :, a] = joint[a, :, b]
@@ -55,5 +56,5 @@ class JointGram(Gram):
         free = np.tile(self.columns.free, len(theta))
         least = np.zeros(theta.size)
         self.problem.penalty.proximal_newton(target, gradient, self.joint, free, least)
-        kernels.centre_outputs(target, self.problem.d)
+        self.centre_outputs(target)
         return target

@@ -8,6 +8,7 @@ from gdfast._solvers.precondition.cost_model import CostModel, Offer
 from gdfast._solvers.precondition.diagonal import Diagonal
 from gdfast._solvers.precondition.gram import Gram
 from gdfast._solvers.precondition.joint import JointGram
+from gdfast._solvers.precondition.row_svd import RowSVD
 from gdfast._solvers.precondition.woodbury import Woodbury
 from gdfast._types import Array
 
@@ -16,6 +17,7 @@ PRECONDITIONERS: list[type[Preconditioner]] = [
     Diagonal,
     Gram,
     Woodbury,
+    RowSVD,
     JointGram,
 ]
 FEWEST_GAINS = 15  # from which to extrapolate the pace of a descent
@@ -63,7 +65,7 @@ class PreconditionerPolicy:
             return True
         if self.descent.passes == self.current.updated_at:
             return False
-        if self.stronger and self._is_due(self.stronger[0][1].due, aim):
+        if self._can_climb() and self._is_due(self.stronger[0][1].due, aim):
             self._climb(theta)
             return True
         return self.current.refresh(theta)
@@ -72,11 +74,14 @@ class PreconditionerPolicy:
         """The descent has stalled. True if there is a better preconditioner to try."""
         if self.descent.undamp():
             self.update(theta)
-        elif self.stronger and not self.current.needs_sample:
+        elif self._can_climb():
             self._climb(theta)
         else:
             return is_last_resort and self.current.sharpen(theta)
         return True
+
+    def _can_climb(self) -> bool:
+        return bool(self.stronger) and not self.current.is_accurate
 
     def _climb(self, theta: Array) -> None:
         kind, offer = self.stronger.pop(0)

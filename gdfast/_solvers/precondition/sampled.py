@@ -3,12 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Callable
 
+import numpy as np
+
 from gdfast._data.blocks import Block
 from gdfast._data.sampling import Sample
 from gdfast._data.sources.base import Sum
 from gdfast._solvers.precondition.base import SHORT_STEP, Preconditioner
 from gdfast._types import Array
 
+NO_CURVATURE = 1e-250  # less would overflow when it is inverted
 SLOW_GAIN = 0.1  # of the last one: Newton's method does far better
 SETTLED_SCORES = 1e-3  # a mean squared change in score that leaves the curvature as it was
 CHANGE_PER_PASS = 0.05  # in the curvatures, which makes an update of that price worth it
@@ -54,6 +57,11 @@ class SampledPreconditioner(Preconditioner):
         if self.curvatures is None:
             return self.sample.block.response.weights_or_ones()
         return self.curvatures[:, output]
+
+    def _column_curvatures(self) -> Array:
+        """Above 0: a column whose rows are all flat gets that of its size."""
+        typical = (self.mean_curvature or 1.0) * self.columns.square
+        return np.where(self.second_moments > NO_CURVATURE, self.second_moments, typical)
 
     def is_slow(self) -> bool:
         """A good sample divides the gain by about its size / d at each step."""

@@ -8,12 +8,12 @@ from gdfast._solvers.precondition.cost_model import CostModel, Offer
 from gdfast._solvers.precondition.sampled import SampledPreconditioner
 from gdfast._types import Array
 
-LEAST_RIDGE = 3e-14  # of a row's curvature: with less, the formula's subtraction loses every digit
-MOST_OVERWEIGHT = 1e4  # a looser bound is of no use
+MOST_OVERWEIGHT = 5e3  # a looser bound is of no use
 
 
 class Woodbury(SampledPreconditioner):
     has_true_scale = True
+    least_ridge = 3e-14  # of a row's curvature: with less, the subtraction loses every digit
 
     @classmethod
     def offer(cls, costs: CostModel) -> Offer | None:
@@ -26,12 +26,20 @@ class Woodbury(SampledPreconditioner):
         weights = [self._row_weights(c) for c in range(self.descent.costs.blocks)]
         self.roots = np.sqrt(np.array(weights) / problem.source.targets.weight)
         self.mean_curvature = float((self.roots**2).sum()) / len(self.roots) or TINY
-        least = LEAST_RIDGE * problem.d * self.mean_curvature * self.columns.square
+        row_weights = np.ascontiguousarray(self.roots.T**2)
+        self.first_moments = block.rmatvec(row_weights).mean(axis=0)
+        self.second_moments = block.rmatvec(row_weights, squared=True)
+        least = self.least_ridge * problem.d * self._column_curvatures().mean(axis=0)
         ridge = np.append(problem.penalty.hessian, 0.0)
         self.inverse = free / (np.maximum(ridge, least) + ~free)
-        excess = 2 * float(np.fmax(least[:-1] / ridge[:-1], 1.0).max())
+        excess = float(np.fmax(least[:-1] / ridge[:-1], 1.0).max())
+        self.is_accurate = excess == 1
         is_bounded = excess < MOST_OVERWEIGHT and not problem.loss.couples_outputs
-        self.overweight = excess if is_bounded else np.inf
+        self.overweight = 2 * excess if is_bounded else np.inf
+        self.factorise()
+
+    def factorise(self) -> None:
+        block = self.sample.block
         products = block.outer_gram(self.inverse)
         self.factors = [
             kernels.Cholesky(products * root * root[:, None] + np.eye(block.n), ridge=1e-16)

@@ -8,10 +8,11 @@ from itertools import count
 import numpy as np
 
 from gdfast._core import dot, kernels
+from gdfast._problem.problem import Problem
 from gdfast._solvers.convergence import DEFAULT_TOL, SEPARABLE, Termination
 from gdfast._solvers.precondition.policy import PreconditionerPolicy
-from gdfast._solvers.quasi_newton.loop import DescentMethod, Proposal, Rounding
-from gdfast._solvers.quasi_newton.masking import HARMLESS, push_outward
+from gdfast._solvers.quasi_newton.loop import CAUTION, DescentMethod, Proposal, Rounding
+from gdfast._solvers.quasi_newton.masking import unmask
 from gdfast._solvers.quasi_newton.newton_cg import ConjugateGradients
 from gdfast._solvers.trace import Details
 from gdfast._types import EPSILON, Array, Point
@@ -20,6 +21,15 @@ MOST_DRIFT = 2  # in a row's curvature, before the preconditioner is out of date
 LEAST_EIGENVALUE = 1e-8  # assumed of the Hessian over a matrix that resolves the columns
 CG_PATIENCE = 200  # passes after which a gain that has been found is taken
 MOST_PUSHES = 20  # each frees at least one column
+
+
+def stalled(problem: Problem) -> Termination:
+    fix = "raise l2" if problem.penalty.is_strongly_convex else "set l2 above 0"
+    return Termination(
+        "stalled",
+        "rounding errors stop the descent short of the minimum. Some columns are almost "
+        f"collinear, or some entries are far larger than the rest: mend those, or {fix}",
+    )
 
 
 class SubsampledNewton(DescentMethod):
@@ -49,12 +59,7 @@ class SubsampledNewton(DescentMethod):
         return SEPARABLE if point.value < self.separation_level else None
 
     def stalled(self, point: Point) -> Termination:
-        fix = "raise l2" if self.problem.penalty.is_strongly_convex else "set l2 above 0"
-        return Termination(
-            "stalled",
-            "rounding errors stop the descent short of the minimum. Some columns are almost "
-            f"collinear, or some entries are far larger than the rest: mend those, or {fix}",
-        )
+        return stalled(self.problem)
 
     def scale(self, point: Point) -> float:
         return self.problem.scale(point.x, point.value)
@@ -128,7 +133,7 @@ class SubsampledNewton(DescentMethod):
         free = None if orthant is None else self._free(orthant)
         signs = np.cos(np.arange(gradient.size).reshape(gradient.shape) ** 2.0)  # irregular
         error = 4 * EPSILON * self.derivative * preconditioner.column_sizes() * signs
-        least = abs(dot(error, self._solve(error, free)))
+        least = min(abs(dot(error, self._solve(error, free))), CAUTION * aim)
         if preconditioner.has_true_scale:
             least = max(least, LEAST_EIGENVALUE * aim)
         cg = ConjugateGradients(gradient, partial(self._solve, free=free))
@@ -159,32 +164,31 @@ class SubsampledNewton(DescentMethod):
 
     def second_opinion(self, point: Point, aim: float, gap: float) -> Point | None:
         problem = self.problem
-        if problem.loss.constant_hessian or (self.is_proved and gap <= aim):
+        if problem.loss.constant_hessian:
             return None
         if gap > aim and self.built_for is not point.x:  # the rounding may be of other rows
             self._update(point)
-            return point
+            return Point(*point)
+        if self.is_proved and gap < math.inf:
+            return None
         preconditioner = self.policy.current
+        if problem.loss.couples_outputs and problem.penalty.is_strongly_convex:
+            preconditioner.centre_outputs(x := point.x.copy())  # the steps may not always have been
+            if problem.penalty.value(point.x) - problem.penalty.value(x) > CAUTION * aim:
+                centred = self.evaluate(x)
+                if centred.value < point.value:
+                    return centred
         gradient, orthant = problem.penalty.least_subgradient(point.x, point.gradient)
         step = self._solve(gradient, None if orthant is None else self._free(point.x))
         step *= -2 * (preconditioner.overweight if self.has_tight_gap() else 1.0)
-        masked = push_outward(problem, preconditioner, point.x, step, aim)
-        if masked is None or self.pushes == MOST_PUSHES:
-            return None
-        push, curvatures = masked
-        pushed = self.evaluate(point.x + push)
-        gradient, _ = problem.penalty.least_subgradient(pushed.x, pushed.gradient)
-        is_free = (gradient * push < 0) & (gradient * gradient > curvatures * aim / push.size)
-        if not is_free.any():
-            return None
-        if (push[~is_free] != 0).any():
-            pushed = self.evaluate(point.x + push * is_free)
-        if not pushed.value <= point.value + HARMLESS * aim:
-            return None
-        self.pushes += 1
-        self.descent.note("push")
-        self._update(pushed)
-        return pushed
+        freed, is_out_of_reach = unmask(preconditioner, self.evaluate, point, step, aim)
+        if is_out_of_reach or (freed is not None and self.pushes == MOST_PUSHES):
+            return point
+        if freed is not None:
+            self.pushes += 1
+            self.descent.note("push")
+            self._update(freed)
+        return freed
 
     def _spans(self, gradient: Array) -> bool:
         preconditioner = self.policy.current
@@ -275,7 +279,7 @@ class SubsampledNewton(DescentMethod):
 
     def _solve(self, gradient: Array, free: Array | None = None) -> Array:
         solved = self.policy.current.solve(gradient, free)
-        self.problem.centre_outputs(solved)
+        self.policy.current.centre_outputs(solved)
         return solved
 
     def _penalty_gap(self, point: Point) -> float:

@@ -70,7 +70,10 @@ class DescentMethod(ABC):
         return False
 
     def second_opinion(self, point: Point, aim: float, gap: float) -> Point | None:
-        """The run is about to end. A point to go on from, if that would be a mistake."""
+        """The run is about to end. If that is a mistake, a point to go on from.
+
+        The point itself says that descent is left which no step can reach.
+        """
         return None
 
     def moved(self, old: Point, new: Point, step: float) -> None:
@@ -140,7 +143,8 @@ def descend(method: DescentMethod, point: Point, convergence: Convergence) -> So
                     termination = method.stalled(point)
         if termination is not None:
             better = method.second_opinion(point, relaxed.allowed(scale, 0.0), termination.gap)
-            if better is None:
+            if better is None or better is point:
+                termination = termination if better is None else method.stalled(point)
                 break
             point = better
             progress = Progress()

@@ -5,6 +5,7 @@ its loss is next to nothing. Newton's step then moves that row alone, and promis
 test is to push such rows further out, which takes a tiny step, and to look at the gradient there.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ from gdfast._data.blocks import Block, RowLoss
 from gdfast._data.sources.base import by_slabs
 from gdfast._problem.problem import Problem
 from gdfast._solvers.precondition.base import Preconditioner
-from gdfast._types import Array
+from gdfast._types import Array, Point
 from gdfast.losses import Loss
 
 FLAT = 1e-4  # of the mean curvature
@@ -36,7 +37,7 @@ def _split_curvature(
     return block.rmatvec(outward), block.rmatvec(fading, True), block.rmatvec(now - fading, True)
 
 
-def push_outward(
+def _push_outward(
     problem: Problem, preconditioner: Preconditioner, theta: Array, step: Array, aim: float
 ) -> tuple[Array, Array] | None:
     """The push for each masked coefficient, and the curvature that it would then have."""
@@ -44,7 +45,7 @@ def push_outward(
     if loss.flat_sides(np.zeros((1, 1)), 1) is None:
         return None
     columns = preconditioner.columns
-    ratios = preconditioner.column_sizes()[columns.free] / columns.size[columns.free]
+    ratios = preconditioner.column_sizes()[:, columns.free] / columns.size[columns.free]
     if not loss.has_linear_parts and (np.abs(np.log(ratios)) < np.log(ORDINARY) / 2).all():
         return None
     # Scaling takes rows that rest on the very edge of a margin off it.
@@ -59,8 +60,45 @@ def push_outward(
     outward, fading, rest = (sums / weight for sums in preconditioner.total(split))
     rest[:, :-1] += problem.penalty.hessian
     # Where the other rows have no curvature, their gradient is linear in the coefficient.
-    least = np.maximum(rest, 1e-100 * fading)
-    push = (np.log(fading / least) + PUSH) * outward / fading
+    push = (np.log(np.fmin(fading / rest, 1e100)) + PUSH) * outward / fading
     is_masked = (fading > rest) & (rest * push * push <= HARMLESS * aim) & columns.free
     is_masked[:, -1] = False
-    return (np.where(is_masked, push, 0.0), least) if is_masked.any() else None
+    return (np.where(is_masked, push, 0.0), rest) if is_masked.any() else None
+
+
+def unmask(
+    preconditioner: Preconditioner,
+    evaluate: Callable[[Array], Point],
+    point: Point,
+    step: Array,
+    aim: float,
+) -> tuple[Point | None, bool]:
+    """A point from which masked descent shows, if any; and whether descent is left out of reach.
+
+    `step` is a Newton step, drawn out as far as the true one could be.
+    """
+    problem = preconditioner.problem
+    if (masked := _push_outward(problem, preconditioner, point.x, step, aim)) is None:
+        return None, False
+    push, curvatures = masked
+    pushed = evaluate(point.x + push)
+    slopes, _ = problem.penalty.least_subgradient(pushed.x, pushed.gradient)
+    is_free = (slopes * push < 0) & (slopes * slopes > curvatures * aim / np.count_nonzero(push))
+    if is_free.any():
+        freed = evaluate(point.x + push * is_free) if push[~is_free].any() else pushed
+        if freed.value <= point.value + HARMLESS * aim:
+            return freed, False
+    if not problem.loss.couples_outputs:
+        return None, False
+    # The rows press on the coefficients of several classes, which might gain by moving as one.
+    # No step could keep them level to the last digit.
+    is_tied = (push != 0) & (curvatures.max(axis=0) > 2 * problem.penalty.l2 + 1e-200)
+    resting = np.where(np.abs(point.x) > 100 * np.abs(push), point.x, 0.0)
+    for side in (1.0, -1.0):
+        nudged = np.where(resting == 0, side * 1e-300, resting)
+        slopes, _ = problem.penalty.least_subgradient(nudged, pushed.gradient)
+        joint = np.minimum(side * (slopes * is_tied).sum(axis=0), 0.0)
+        curvature = problem.penalty.l2 or (curvatures * is_tied).sum(axis=0)
+        if (joint * joint > curvature * aim).any():
+            return None, True
+    return None, False

@@ -8,9 +8,9 @@ from gdfast._api.fit import fit, fit_chunks
 from gdfast._api.gradient_descent import gradient_descent
 from gdfast._api.minimize import minimize
 from gdfast._api.objective import Objective
-from gdfast._checks import thread_count as _thread_count
 from gdfast._errors import ConvergenceWarning, DivergenceError
 from gdfast._results.result import History, MinimizeResult, Result
+from gdfast._threads import default_threads as _default_threads
 from gdfast._version import VERSION as __version__
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def build_info() -> dict[str, Any]:
         "version": __version__,
         "isa": _core.ISA,
         "available_isas": _core.AVAILABLE,
-        "threads": _thread_count(None),
+        "threads": _default_threads(),
     }
 
 

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import os
 from collections.abc import Collection
 from typing import Any
 
@@ -61,16 +60,3 @@ def fits_in_memory(what: str, n_values: float, fix: str) -> None:
     """Refuse at once an array that would exhaust the machine."""
     if n_values > 2**28:
         raise ValueError(f"{what} would take {8 * n_values / 2**30:,.0f} GiB; {fix}")
-
-
-def thread_count(n_jobs: Any) -> int:
-    """None means the cores at hand, capped by OMP_NUM_THREADS; -1 all, -2 all but one."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cores = cores or 1
-    if n_jobs is None:
-        cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-        return min(cores, int(cap) or cores) if cap.isdecimal() else cores
-    wanted = count("n_jobs", n_jobs, least=-(2**31))
-    if wanted == 0:
-        raise ValueError("n_jobs must not be 0; use None for the cores at hand")
-    return min(wanted, cores) if wanted > 0 else max(cores + 1 + wanted, 1)

@@ -8,6 +8,7 @@ import numpy as np
 from gdfast import _checks
 from gdfast._core import kernels
 from gdfast._data.validation import as_floats
+from gdfast._threads import thread_count, within_quota
 from gdfast._types import Array
 
 __all__ = ["AdaGrad", "Adam", "Momentum", "Optimizer", "RMSProp", "State"]
@@ -70,7 +71,8 @@ class Optimizer:
             gradient = gradient.copy()
         in_place = params.dtype == moments.dtype and params.flags.carray
         flat = (params if in_place else params.astype(moments.dtype, order="C")).ravel()
-        threads = _checks.thread_count(None) if flat.size >= 2 * PARAMETERS_PER_THREAD else 1
+        threads = thread_count(None) if flat.size >= 2 * PARAMETERS_PER_THREAD else 1
+        threads = within_quota(threads, flat.size)
         gradient = gradient.astype(moments.dtype, copy=False).ravel()
         kernels.update(self.kernel(), flat, gradient, moments, rate, state.steps + 1, threads)
         state.steps += 1

@@ -1,4 +1,4 @@
-"""The main job with NumPy alone: the check of an installed wheel. Run it with `python -I`."""
+"""The main job with no extra: the check of an installed wheel. Run it with `python -I`."""
 
 import numpy as np
 

@@ -30,7 +30,7 @@ def test_an_unknown_instruction_set_is_refused():
     assert "GDFAST_ISA must be one of" in python("-c", "import gdfast", GDFAST_ISA="neon9").stderr
 
 
-def test_importing_needs_numpy_alone_and_a_missing_extra_is_named():
+def test_importing_needs_no_extra_and_a_missing_extra_is_named():
     program = """
 import sys
 sys.modules.update(dict.fromkeys(["scipy", "sklearn", "matplotlib", "tqdm", "pandas", "dask"]))

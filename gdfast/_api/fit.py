@@ -15,7 +15,6 @@ from gdfast._api.options import (
     sgd_settings,
     with_keywords,
 )
-from gdfast._checks import thread_count
 from gdfast._data.sources import open_source
 from gdfast._data.sources.base import Source, Summarise
 from gdfast._data.sources.chunks import ChunkSource
@@ -26,6 +25,7 @@ from gdfast._results.predict import require_same_names
 from gdfast._results.result import Outcome, Result
 from gdfast._solvers.driver import MOST_EPOCHS, Driver, descending
 from gdfast._solvers.select import select
+from gdfast._threads import thread_count
 from gdfast._types import Array, Matrix
 from gdfast.losses import as_loss
 

@@ -17,6 +17,7 @@ from gdfast._results.result import History, Outcome
 from gdfast._solvers.driver import descending
 from gdfast._solvers.sgd.calibration import top_curvature, unscaled
 from gdfast._solvers.sgd.loop import divergence, has_diverged
+from gdfast._threads import thread_count
 from gdfast._types import Array, Matrix
 from gdfast.losses import as_loss
 from gdfast.optimizers import PLAIN
@@ -39,7 +40,7 @@ def gradient_descent(x: Matrix, y: Any, theta: Any, alpha: float, n_iter: int) -
     """
     rate = _checks.real("alpha", alpha)
     n_iter = _checks.count("n_iter", n_iter, least=0)
-    source = MemorySource(as_block(x, y, None, _checks.thread_count(None)), SQUARED.summarise)
+    source = MemorySource(as_block(x, y, None, thread_count(None)), SQUARED.summarise)
     problem = Problem(source, SQUARED, l2=0.0, l1=0.0, fit_intercept=False)
     if problem.k != 1:
         raise ValueError(f"y must be one column; got {problem.k}")

@@ -12,6 +12,7 @@ from gdfast._data.sources.arrays import MemorySource
 from gdfast._data.validation import FLOAT64, as_floats, require_finite
 from gdfast._problem.problem import Problem
 from gdfast._problem.transform import flattened
+from gdfast._threads import thread_count
 from gdfast._types import Array, Matrix
 from gdfast.losses import Loss, as_loss
 from gdfast.optimizers import require_writable
@@ -37,7 +38,7 @@ class Objective:
         n_jobs: int | None = None,
     ) -> None:
         loss = as_loss(loss)
-        self._block = block = as_block(X, y, sample_weight, _checks.thread_count(n_jobs))
+        self._block = block = as_block(X, y, sample_weight, thread_count(n_jobs))
         source = MemorySource(block, loss.summarise)
         self._problem = problem = Problem(source, loss, l2=l2, l1=l1, fit_intercept=fit_intercept)
         # Zero times a NaN or an infinity is a NaN, so one fast pass checks every entry.

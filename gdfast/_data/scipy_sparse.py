@@ -7,6 +7,7 @@ import numpy as np
 
 from gdfast._core import kernels
 from gdfast._data.validation import as_floats, require_table
+from gdfast._threads import within_quota
 from gdfast._types import Array
 
 
@@ -64,6 +65,7 @@ def _checked(X: Any, shape: tuple[int, int], threads: int) -> Any:
     checked = from_parts(
         np.ascontiguousarray(as_floats("X", X.data[:stored])), columns, starts, shape
     )
+    threads = within_quota(threads, stored)
     outside, unordered = kernels.inspect_indices(kernel_rows(checked), threads)
     if outside:
         entry = int(np.argmax((columns < 0) | (columns >= shape[1])))

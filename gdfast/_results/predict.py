@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gdfast._checks import thread_count
 from gdfast._core import kernels
 from gdfast._data.blocks import as_features
 from gdfast._data.sources.dask import aligned, is_dask, whole_rows
 from gdfast._data.validation import column_names, needs_slabs, rows_per_slab
+from gdfast._threads import thread_count
 from gdfast._types import Array, Matrix
 from gdfast.losses import Loss
 

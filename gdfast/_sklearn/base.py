@@ -21,6 +21,7 @@ from gdfast._solvers.driver import descending
 from gdfast._solvers.sgd.settings import SGDSettings
 from gdfast._solvers.sgd.stream import Stream
 from gdfast._solvers.sgd.wide_stream import learn
+from gdfast._threads import thread_count
 from gdfast._types import Array, Matrix
 from gdfast.losses import as_loss
 from gdfast.optimizers import PLAIN
@@ -84,7 +85,7 @@ class Estimator(BaseEstimator, Options):  # type: ignore[misc]
         if not is_first:
             self._check_columns(X)
         sgd = self._stream_settings()
-        threads = _checks.thread_count(self.n_jobs)
+        threads = thread_count(self.n_jobs)
         pending = []
         with descending():
             for number, task in enumerate(tasks):

@@ -10,6 +10,7 @@ import numpy as np
 from gdfast._core import kernels
 from gdfast._data.moments import Moments
 from gdfast._data.targets import Response
+from gdfast._threads import within_quota
 from gdfast._types import Array, Matrix
 
 VALUES_PER_SLAB = 2**21  # 16 MB
@@ -60,13 +61,13 @@ class Block(ABC):
         """`first_row` and `names` are for messages. `origin` is subtracted as rows are read."""
         self.X = X
         self.response = response
-        self.threads = threads
         self.first_row = first_row
         self.names = names
         self.origin = origin
         self.n: int = X.shape[0]
         self.d: int = X.shape[1]
         self._borrow()
+        self.threads = within_quota(threads, self.stored + self.d)
 
     @abstractmethod
     def _borrow(self) -> None:

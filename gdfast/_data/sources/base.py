@@ -16,6 +16,7 @@ from gdfast._data.blocks import Block
 from gdfast._data.moments import Moments
 from gdfast._data.shuffle import row_orders
 from gdfast._data.targets import Response, Targets
+from gdfast._threads import within_quota
 from gdfast._types import Array, Shuffler
 
 Sum = TypeVar("Sum")
@@ -97,6 +98,7 @@ class Source(ABC):
         self.names = survey.names
         self.n = survey.targets.n
         self.d = survey.d
+        self.threads = within_quota(threads, survey.stored + survey.d)
         self.work = kernels.Work(self.n, self.d, survey.stored, survey.skips_zeros, self.in_memory)
         self._moments = survey.moments
 

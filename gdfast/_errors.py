@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import warnings
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
@@ -24,6 +25,10 @@ class DivergenceError(ArithmeticError):
         self.result, self.safe_rate = result, safe_rate
 
 
+# The estimators set a subclass that scikit-learn's filters match too.
+WARNING_CLASS = ContextVar("warning_class", default=ConvergenceWarning)
+
+
 def warn_unconverged(message: str) -> None:
     """The warning points at the first frame outside gdfast."""
     level = 1
@@ -31,7 +36,7 @@ def warn_unconverged(message: str) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
         level += 1
         frame = frame.f_back
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+    warnings.warn(message, WARNING_CLASS.get(), stacklevel=level)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

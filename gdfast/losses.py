@@ -11,7 +11,7 @@ from gdfast import _checks
 from gdfast._data.blocks import Block, RowLoss
 from gdfast._data.sampling import sample_targets
 from gdfast._data.sources.base import Source
-from gdfast._data.targets import Response, Targets
+from gdfast._data.targets import ANY_LABELS, Response, Targets
 from gdfast._data.validation import first_where, require_finite
 from gdfast._types import Array
 
@@ -93,7 +93,7 @@ class Loss:
             row = first_where(wrong)[0]
             raise ValueError(
                 f"y must be {self.target_rule} for this loss; got {y[row, 0]:g} at row "
-                f"{first_row + row}"
+                f"{first_row + row}" + f". {ANY_LABELS}" * self.classifies
             )
         sums = self.target_sums(y, weights)
         if weights is None:
@@ -369,6 +369,17 @@ class Quantile(_Robust):
 
 
 NAMED = {name: make() for name, make in BY_NAME.items() if not fields(make)}
+# Ours for scikit-learn's names of the same losses.
+SPELLINGS = {
+    "log_loss": '"logistic"',
+    "log": '"logistic"',
+    "multinomial": '"softmax"',
+    "squared_error": '"squared"',
+    "squared_loss": '"squared"',
+    "absolute_error": "gdfast.losses.Quantile(0.5)",
+    "huber": "gdfast.losses.Huber(epsilon)",
+    "quantile": "gdfast.losses.Quantile(q)",
+}
 
 
 def as_loss(loss: Any) -> Loss:
@@ -376,9 +387,10 @@ def as_loss(loss: Any) -> Loss:
         return loss
     if isinstance(loss, str) and loss in NAMED:
         return NAMED[loss]
+    ours = SPELLINGS.get(loss) if isinstance(loss, str) else None
     raise ValueError(
         f"loss must be one of {', '.join(map(repr, NAMED))}, gdfast.losses.Huber(delta) or "
-        f"gdfast.losses.Quantile(q); got {loss!r}"
+        f"gdfast.losses.Quantile(q); got {loss!r}" + (f". Use loss={ours}" if ours else "")
     )
 
 

@@ -1,7 +1,8 @@
 """Update rules for `fit`, `minimize` and direct use on a caller's arrays."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+import numbers
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,6 +17,9 @@ __all__ = ["AdaGrad", "Adam", "Momentum", "Optimizer", "RMSProp", "State"]
 RuleKind = kernels.RuleKind
 UpdateRule = kernels.UpdateRule
 PARAMETERS_PER_THREAD = 2**15  # fewer are updated before a helper could start
+SHORT_MEMORY = (0.0, 0.1)  # a mean that decays this fast remembers next to nothing
+RATE_NAMES = ("lr", "learning_rate", "rate", "step_size", "eta0")
+WHERE_RATES_GO = "pass the rate as learning_rate to fit, minimize or step"
 
 
 @dataclass
@@ -42,6 +46,22 @@ class Optimizer:
     n_moments: ClassVar[int] = 0
     # For rules that divide by the gradient's size: a fair step, as a share of a parameter's own.
     relative_rate: ClassVar[float | None] = None
+    # A first argument in (low, high], given without its name, was meant as a learning rate.
+    _rate_like: ClassVar[tuple[float, float]] = (0.0, 0.0)
+
+    def __new__(cls, *args: Any, **settings: Any) -> Self:
+        """Other libraries' optimizers take the rate first. Only here is the call's form known."""
+        for name in settings:
+            if name in RATE_NAMES and name not in cls.__dataclass_fields__:
+                raise TypeError(f"{cls.__name__} takes no {name}; {WHERE_RATES_GO}")
+        low, high = cls._rate_like
+        if args and isinstance(args[0], numbers.Real) and low < float(args[0]) <= high:
+            first = fields(cls)[0].name
+            raise ValueError(
+                f"{cls.__name__}'s first argument is {first}, not a learning rate; "
+                f"{WHERE_RATES_GO}, or write {first}={args[0]} if that is what you mean"
+            )
+        return super().__new__(cls)
 
     def kernel(self) -> UpdateRule:
         return UpdateRule(RuleKind.PLAIN)
@@ -85,6 +105,7 @@ class Momentum(Optimizer):
     """v <- momentum * v + g, and a step along v, or along g + momentum * v with `nesterov`."""
 
     n_moments = 1
+    _rate_like = SHORT_MEMORY
     momentum: float = 0.9
     nesterov: bool = False
 
@@ -106,6 +127,7 @@ class AdaGrad(Optimizer):
 
     n_moments = 1
     relative_rate = 0.5
+    _rate_like = (1e-5, np.inf)
     eps: float = 1e-8
 
     def __post_init__(self) -> None:
@@ -121,6 +143,7 @@ class RMSProp(Optimizer):
 
     n_moments = 1
     relative_rate = 0.03
+    _rate_like = SHORT_MEMORY
     decay: float = 0.9
     eps: float = 1e-8
 
@@ -138,6 +161,7 @@ class Adam(Optimizer):
 
     n_moments = 2
     relative_rate = 0.05
+    _rate_like = SHORT_MEMORY
     beta1: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-8

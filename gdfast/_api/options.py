@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, Protocol
 import numpy as np
 
 from gdfast import _checks
+from gdfast._api.spellings import RATES, refuse_keywords
 from gdfast._data.sources.base import Source
 from gdfast._problem.problem import Problem
 from gdfast._results.result import Result
@@ -55,6 +56,7 @@ class FitOptions(Options):
 
 
 OPTION_NAMES = tuple(field.name for field in fields(Options))
+FIT_NAMES = frozenset(field.name for field in fields(FitOptions))
 
 
 class Fit(Protocol[Keywords]):
@@ -79,9 +81,7 @@ def with_keywords(
 
 
 def fit_options(caller: str, keywords: dict[str, Any]) -> FitOptions:
-    for name in keywords:
-        if name not in FitOptions.__dataclass_fields__:
-            raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
+    refuse_keywords(caller, keywords.keys() - FIT_NAMES, TypeError)
     return FitOptions(**keywords)
 
 
@@ -96,6 +96,10 @@ def sgd_settings(options: Options, rng: Shuffler = None) -> SGDSettings | None:
     shuffle = _checks.flag("shuffle", options.shuffle)
     average = None if options.average is None else _checks.flag("average", options.average)
     has_rate = not is_automatic(options.learning_rate)
+    if has_rate and isinstance(rate := options.learning_rate, str) and rate in RATES:
+        raise ValueError(
+            f'learning_rate must be "auto", a number or a schedule; for {rate!r}, {RATES[rate]}'
+        )
     batch_size = {"batch": None, "stochastic": 1}.get(method, DEFAULT_BATCH_SIZE)
     if options.batch_size is not None:
         batch_size = _checks.count("batch_size", options.batch_size)

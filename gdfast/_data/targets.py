@@ -8,6 +8,8 @@ import numpy as np
 from gdfast._data.validation import as_floats, require_finite
 from gdfast._types import Array
 
+ANY_LABELS = "For class labels of any kind, use gdfast.GDClassifier"
+
 
 class Response(NamedTuple):
     """What each row holds besides X. Rows to predict have none of it."""
@@ -23,7 +25,12 @@ class Response(NamedTuple):
 
 
 def as_response(y: Any, sample_weight: Any, n: int, first_row: int = 0) -> Response:
-    targets = as_floats("y", y, first_row)
+    try:
+        targets = as_floats("y", y, first_row)
+    except TypeError as error:
+        if y is None:
+            raise
+        raise TypeError(f"{error}. {ANY_LABELS}") from None
     if targets.ndim not in (1, 2) or len(targets) != n or 0 in targets.shape[1:]:
         raise ValueError(f"X has {n} rows, but y has shape {targets.shape}")
     if targets.ndim == 1:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gdfast import _checks
@@ -16,6 +15,7 @@ from gdfast._data.validation import column_names
 from gdfast._problem.problem import Problem
 from gdfast._results import predict as _predict
 from gdfast._results.result import FORMAT_VERSION, History, Outcome, Result, check_format
+from gdfast._sklearn.conventions import Translating, warning_as_both
 from gdfast._sklearn.storage import restore_stream, store_stream
 from gdfast._solvers.driver import descending
 from gdfast._solvers.sgd.settings import SGDSettings
@@ -31,7 +31,7 @@ _IN_STREAM = np.random.default_rng(0)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Estimator(BaseEstimator, Options):  # type: ignore[misc]
+class Estimator(Translating, Options):
     """Each of its `tasks` holds keywords of `fit`: there is one, or one for each class."""
 
     warm_start: bool = False
@@ -75,7 +75,9 @@ class Estimator(BaseEstimator, Options):  # type: ignore[misc]
             for task, init in zip(tasks, self._parts(len(tasks)), strict=True):
                 task["init"] = init
         keywords = {name: getattr(self, name) for name in OPTION_NAMES}
-        self._adopt(X, [fit(X, **keywords | task) for task in tasks], is_first=True)
+        with warning_as_both():
+            results = [fit(X, **keywords | task) for task in tasks]
+        self._adopt(X, results, is_first=True)
         self._streams = []
         self._rows_fitted = _length(X)
 

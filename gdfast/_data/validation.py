@@ -5,18 +5,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from gdfast._data import frames
 from gdfast._types import Array
 
 FLOAT64 = np.dtype(np.float64)
 FLOAT32 = np.dtype(np.float32)
 SLAB_ENTRIES = 2**18  # converted at a time: few enough to stay in cache
-
-
-def column_names(X: Any) -> tuple[str, ...] | None:
-    columns = getattr(X, "columns", None)
-    if columns is None:
-        return None
-    return tuple(map(str, getattr(X, "column_names", None) or list(columns)))
 
 
 def is_native_float(array: Array) -> bool:
@@ -104,13 +98,21 @@ def require_table(shape: tuple[int, ...], name: str = "X") -> None:
 def _as_array(name: str, values: Any, first_row: int) -> Array:
     if values is None:
         raise TypeError(f"{name} must be an array of numbers; got None")
-    if hasattr(values, "iloc"):
-        return _from_pandas(name, values)
-    if type(values).__module__.startswith("polars"):
-        return _from_polars(name, values)
-    if hasattr(values, "tocsr"):
+    if frames.is_query(values):
+        raise TypeError(
+            f"{name} is a lazy frame, whose rows could come in another order than X's; collect "
+            "the whole table once, and take both from that"
+        )
+    if frames.is_frame(values):
+        values = frames.read(name, values)
+        return np.asarray(values if isinstance(values, np.ndarray) else values.toarray())
+    if hasattr(type(values), "tocsr"):
         raise TypeError(f"{name} must be dense; got a sparse matrix")
-    if hasattr(values, "mask") and isinstance(values, np.ma.MaskedArray) and values.mask.any():
+    if (
+        hasattr(type(values), "mask")
+        and isinstance(values, np.ma.MaskedArray)
+        and values.mask.any()
+    ):
         where = place(first_where(values.mask), first_row)
         raise ValueError(f"{name} contains a masked value at {where}")
     try:
@@ -119,46 +121,11 @@ def _as_array(name: str, values: Any, first_row: int) -> Array:
         raise ValueError(f"{name} must have the same length in every row") from error
 
 
-def _refuse_column(name: str, column: Any, dtype: Any) -> NoReturn:
-    raise TypeError(
-        f"{name} must hold real numbers, but column {column!r} has dtype {dtype}; "
-        "encode it as numbers or drop it"
-    )
-
-
-def _from_pandas(name: str, frame: Any) -> Array:
-    dtypes = [frame.dtype] if frame.ndim == 1 else frame.dtypes.tolist()
-    kinds = set(dtypes)
-    if len(kinds) == 1 and isinstance(dtypes[0], np.dtype) and dtypes[0].kind in "fiub":
-        return np.asarray(frame.to_numpy())
-    if frame.ndim == 1 and dtypes[0].kind == "O":
-        return np.asarray(frame.to_numpy(dtype=object, na_value=np.nan))
-    labels = [frame.name] if frame.ndim == 1 else frame.columns
-    for j, dtype in enumerate(dtypes):
-        # A category is a label even where it looks like a number.
-        if dtype.kind not in "fiub" and (
-            dtype != np.dtype(object) or any(map(_is_not_a_number, frame.iloc[:, j].dropna()))
-        ):
-            _refuse_column(name, labels[j], dtype)
-    return np.asarray(frame.to_numpy(dtype=FLOAT64, na_value=np.nan))
-
-
-def _from_polars(name: str, frame: Any) -> Array:
-    schema = frame.schema if hasattr(frame, "columns") else {frame.name: frame.dtype}
-    for column, dtype in schema.items():
-        if not (dtype.is_numeric() or str(dtype) == "Boolean"):
-            _refuse_column(name, column, dtype)
-    same_floats = len(set(schema.values())) == 1 and dtype.is_float() if schema else True
-    return np.asarray((frame if same_floats else frame.cast(float)).to_numpy())
-
-
-def _is_not_a_number(item: Any) -> bool:
-    return isinstance(item, str | bytes | complex) or not hasattr(item, "__float__")
-
-
 def _from_objects(name: str, array: Array, first_row: int) -> Array:
     for position, item in np.ndenumerate(array):
-        if item is not None and _is_not_a_number(item):
+        if item is not None and not frames.is_number(item):
+            if repr(item) == "<NA>":
+                refuse_non_finite(name, np.nan, place(position, first_row))
             raise TypeError(
                 f"{name} has {item!r} at {place(position, first_row)}: every argument must be "
                 "a number, not a string, a complex number or another object"

@@ -9,8 +9,9 @@ import numpy as np
 
 from gdfast._core import kernels
 from gdfast._data.blocks import as_features
+from gdfast._data.frames import collected, column_names
 from gdfast._data.sources.dask import aligned, is_dask, whole_rows
-from gdfast._data.validation import column_names, needs_slabs, rows_per_slab
+from gdfast._data.validation import needs_slabs, rows_per_slab
 from gdfast._threads import thread_count
 from gdfast._types import Array, Matrix
 from gdfast.losses import Loss
@@ -49,6 +50,7 @@ def predict(model: Model, X: Matrix, link: Link, n_jobs: int | None = None) -> A
     if type(X) is not np.ndarray:
         if is_dask(X):
             return _predict_lazily(model, whole_rows(X), link)
+        X = collected(X)
         require_same_names(model.names, column_names(X))
     if needs_slabs(X) and len(X):
         step = rows_per_slab(X)

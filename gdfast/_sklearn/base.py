@@ -9,9 +9,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gdfast import _checks
 from gdfast._api.fit import as_init, fit, make_result
 from gdfast._api.options import OPTION_NAMES, Options, problem_of, sgd_settings
+from gdfast._data.frames import collected, column_names
 from gdfast._data.scipy_sparse import is_sparse
 from gdfast._data.sources.arrays import array_source
-from gdfast._data.validation import column_names
 from gdfast._problem.problem import Problem
 from gdfast._results import predict as _predict
 from gdfast._results.result import FORMAT_VERSION, History, Outcome, Result, check_format
@@ -70,6 +70,7 @@ class Estimator(Translating, Options):
             )
 
     def _fit(self, X: Matrix, tasks: list[dict[str, Any]], is_warm: bool) -> None:
+        X = collected(X)
         if is_warm:
             self._check_columns(X)
             for task, init in zip(tasks, self._parts(len(tasks)), strict=True):
@@ -83,6 +84,7 @@ class Estimator(Translating, Options):
 
     def _partial_fit(self, X: Matrix, tasks: list[dict[str, Any]], outputs: int = 0) -> None:
         """`outputs` fixes the number of classes, which one chunk may not show."""
+        X = collected(X)
         is_first = not hasattr(self, "coef_")
         if not is_first:
             self._check_columns(X)
@@ -152,6 +154,8 @@ class Estimator(Translating, Options):
     def _predict(self, X: Matrix, link: _predict.Link) -> Any:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
+        if type(X) is not np.ndarray:
+            X = collected(X)
         self._check_columns(X)
         model = _predict.Model(self.coef_, self.intercept_, self.result_._model().loss)
         return _predict.predict(model, X, link, self.n_jobs)

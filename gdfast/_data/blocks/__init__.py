@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._data import scipy_sparse
+from gdfast._data import frames, scipy_sparse
 from gdfast._data.blocks.base import Block, RowLoss
 from gdfast._data.blocks.csr import CsrBlock
 from gdfast._data.blocks.dense import DenseBlock
 from gdfast._data.targets import Response, as_response
-from gdfast._data.validation import as_floats, column_names, require_table
+from gdfast._data.validation import as_floats, require_table
 from gdfast._types import Matrix
 
 __all__ = ["Block", "CsrBlock", "DenseBlock", "RowLoss", "as_block", "as_features", "join"]
@@ -17,8 +17,11 @@ __all__ = ["Block", "CsrBlock", "DenseBlock", "RowLoss", "as_block", "as_feature
 
 def as_features(X: Matrix, threads: int, first_row: int = 0) -> tuple[type[Block], Matrix]:
     """The class of block for a caller's X, and X as that class takes it."""
-    if type(X) is not np.ndarray and scipy_sparse.is_sparse(X):
-        return CsrBlock, scipy_sparse.as_csr(X, threads)
+    if type(X) is not np.ndarray:
+        if frames.is_frame(X):
+            X = frames.read("X", X)
+        if scipy_sparse.is_sparse(X):
+            return CsrBlock, scipy_sparse.as_csr(X, threads)
     array = as_floats("X", X, first_row)
     require_table(array.shape)
     return DenseBlock, array
@@ -26,9 +29,13 @@ def as_features(X: Matrix, threads: int, first_row: int = 0) -> tuple[type[Block
 
 def as_block(X: Matrix, y: Any, sample_weight: Any, threads: int, first_row: int = 0) -> Block:
     """Checks forms and shapes. The values of X and y are checked by their first sums."""
+    names = None
+    if type(X) is not np.ndarray:
+        X = frames.collected(X)
+        names = frames.column_names(X)
     make, features = as_features(X, threads, first_row)
     response = as_response(y, sample_weight, features.shape[0], first_row)
-    return make(features, response, threads, first_row, column_names(X))
+    return make(features, response, threads, first_row, names)
 
 
 def join(blocks: list[Block], threads: int) -> Block:

@@ -68,4 +68,4 @@ class CsrBlock(Block):
         if not (finite := np.isfinite(self.X.data)).all():
             entry = int(finite.argmin())
             position = scipy_sparse.row_of(self.X, entry), int(self.X.indices[entry])
-            refuse_non_finite("X", self.X.data[entry], place(position, self.first_row))
+            refuse_non_finite("X", self.X.data[entry], place(position, self.first_row, self.names))

@@ -16,7 +16,8 @@ FAN_IN = 16  # sums that one task adds
 
 
 def is_dask(X: Any) -> bool:
-    return hasattr(type(X), "__dask_graph__")
+    """xarray's arrays have Dask's methods whatever they hold, but chunks only if they are lazy."""
+    return hasattr(type(X), "__dask_graph__") and getattr(X, "chunks", ()) is not None
 
 
 def _as_array(name: str, array: Any) -> Any:

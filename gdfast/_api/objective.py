@@ -38,7 +38,7 @@ class Objective:
         n_jobs: int | None = None,
     ) -> None:
         loss = as_loss(loss)
-        self._block = block = as_block(X, y, sample_weight, thread_count(n_jobs))
+        self._block = block = as_block(X, y, sample_weight, thread_count(n_jobs)).for_keeping()
         source = MemorySource(block, loss.summarise)
         self._problem = problem = Problem(source, loss, l2=l2, l1=l1, fit_intercept=fit_intercept)
         # Zero times a NaN or an infinity is a NaN, so one fast pass checks every entry.

@@ -61,6 +61,10 @@ def read(name: str, frame: Any) -> Matrix:
     return array
 
 
+def exact_column(frame: Any, j: int) -> list[Any]:
+    return list(_wrapped(frame)[:, j].to_list())
+
+
 def is_number(item: Any) -> bool:
     """NumPy's dates, durations and complex numbers convert to floats too, but are none."""
     others = str | bytes | complex | np.complexfloating | np.datetime64 | np.timedelta64

@@ -39,7 +39,8 @@ def as_csr(X: Any, threads: int) -> Any:
         for indices, size in zip((X.row, X.col), X.shape, strict=True):
             if len(indices) != len(X.data) or not ((indices >= 0) & (indices < size)).all():
                 raise ValueError("X is malformed: its indices point outside the matrix")
-        X = X.astype(np.result_type(X.dtype, np.float64))  # so that duplicates add without overflow
+        if X.dtype != bool:  # so that duplicates add without overflow
+            X = X.astype(np.result_type(X.dtype, np.float64))
     elif X.format == "bsr":
         X = X.copy()
         X.check_format(full_check=True)
@@ -76,6 +77,8 @@ def _checked(X: Any, shape: tuple[int, int], threads: int) -> Any:
     if unordered:
         checked = from_parts(checked.data.astype(np.float64), columns.copy(), starts.copy(), shape)
         checked.sum_duplicates()
+        if X.dtype == bool:  # True twice is True, as in the dense twin
+            checked.data.clip(max=1, out=checked.data)
     return checked
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdfast._data.rounding import require_exact_enough
 from gdfast._data.validation import as_floats, require_finite
 from gdfast._types import Array
 
@@ -33,8 +34,11 @@ def as_response(y: Any, sample_weight: Any, n: int, first_row: int = 0) -> Respo
         raise TypeError(f"{error}. {ANY_LABELS}") from None
     if targets.ndim not in (1, 2) or len(targets) != n or 0 in targets.shape[1:]:
         raise ValueError(f"X has {n} rows, but y has shape {targets.shape}")
+    is_converted = targets is not y
     if targets.ndim == 1:
         targets = targets[:, None]
+    if is_converted:
+        require_exact_enough("y", y, targets)
     return Response(np.ascontiguousarray(targets), as_weights(sample_weight, n, first_row))
 
 

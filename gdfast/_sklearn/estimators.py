@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from gdfast._data.pairing import require_same_order
 from gdfast._data.sources.dask import is_dask
 from gdfast._data.targets import as_weights
 from gdfast._results import predict as _predict
@@ -102,6 +103,7 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return tasks
 
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
+        require_same_order(X, y, sample_weight)
         y = self._labels(y.compute() if is_dask(y) else y)
         classes = _classes(y)
         is_warm = self.warm_start and hasattr(self, "coef_")
@@ -123,6 +125,7 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         classes = known if classes is None or classes is known else np.unique(classes)
         if known is not None and classes is not known and not np.array_equal(classes, known):
             raise ValueError(f"classes={classes} is not the same as on the last call, {known}")
+        require_same_order(X, y, sample_weight)
         tasks = self._tasks(self._labels(y), sample_weight, classes)
         self._partial_fit(X, tasks, len(classes) * tasks[0]["loss"].couples_outputs)
         self.classes_ = classes

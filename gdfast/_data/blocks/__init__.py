@@ -8,6 +8,8 @@ from gdfast._data import frames, scipy_sparse
 from gdfast._data.blocks.base import Block, RowLoss
 from gdfast._data.blocks.csr import CsrBlock
 from gdfast._data.blocks.dense import DenseBlock
+from gdfast._data.pairing import require_same_order
+from gdfast._data.rounding import require_exact_enough
 from gdfast._data.targets import Response, as_response
 from gdfast._data.validation import as_floats, require_table
 from gdfast._types import Matrix
@@ -29,11 +31,13 @@ def as_features(X: Matrix, threads: int, first_row: int = 0) -> tuple[type[Block
 
 def as_block(X: Matrix, y: Any, sample_weight: Any, threads: int, first_row: int = 0) -> Block:
     """Checks forms and shapes. The values of X and y are checked by their first sums."""
+    require_same_order(X, y, sample_weight)
     names = None
     if type(X) is not np.ndarray:
         X = frames.collected(X)
         names = frames.column_names(X)
     make, features = as_features(X, threads, first_row)
+    require_exact_enough("X", X, features)
     response = as_response(y, sample_weight, features.shape[0], first_row)
     return make(features, response, threads, first_row, names)
 

@@ -108,6 +108,10 @@ class Block(ABC):
         """The same rows, stored so that each is quick to read alone."""
         return self
 
+    def for_keeping(self) -> Self:
+        """The same rows, safe from what a caller may do to X without changing its values."""
+        return self
+
     def used_columns(self, also: Array) -> tuple[Array, Self]:
         """The columns that store entries or are in `also`, and a block of just those."""
         return np.arange(self.d), self

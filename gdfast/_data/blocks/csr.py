@@ -43,6 +43,10 @@ class CsrBlock(Block):
         moved = scipy_sparse.from_parts(X.data - origin[X.indices], X.indices, X.indptr, X.shape)
         return self._with(moved, self.response, None)
 
+    def for_keeping(self) -> Self:
+        # SciPy's eliminate_zeros moves the other entries in place.
+        return self if self.X.data.all() else self._with(self.X.copy(), self.response, None)
+
     def take_columns(self, columns: Array) -> Self:
         return type(self)(self.X[:, columns], self.response, self.threads)
 

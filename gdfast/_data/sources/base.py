@@ -19,6 +19,8 @@ from gdfast._data.targets import Response, Targets
 from gdfast._threads import within_quota
 from gdfast._types import Array, Shuffler
 
+SMALLEST_TARGETS = 1e-140  # below this their cost underflows, and any fit looks perfect
+
 Sum = TypeVar("Sum")
 Summarise: TypeAlias = Callable[[Response, int], Targets]  # a loss's `summarise`
 
@@ -94,6 +96,8 @@ class Source(ABC):
         if not 0 < survey.targets.weight < np.inf:
             cause = "the sum overflows" if survey.targets.weight else "weights are all zero"
             raise ValueError(f"sample_weight must have a finite sum above zero; {cause}")
+        if 0 < survey.targets.size < SMALLEST_TARGETS:
+            raise ValueError("y has values too small to square; rescale it to above 1e-140")
         self.targets = survey.targets
         self.names = survey.names
         self.n = survey.targets.n

@@ -11,7 +11,8 @@ if __name__ == "__main__":
         rng = da.random.default_rng(0)
         X = rng.normal(100, 15, (400_000, 20), chunks=(50_000, 20))
         y = X[:, 0] - X[:, 1] + rng.normal(0, 10, 400_000, chunks=50_000) > 0
-        X, y = client.persist([X, y])  # or each pass would make them again
+        table = client.persist(da.hstack([X, y[:, None]]))  # or each pass would make it again
+        X, y = table[:, :-1], table[:, -1]
 
         result = gdfast.fit(X, y, loss="logistic")
         print(result, f"accuracy {(result.predict(X) == y).mean().compute():.3f}")

@@ -34,9 +34,9 @@ from gdfast.losses import as_loss
 def fit(X: Matrix, y: Any, **keywords: Any) -> Result:
     """Fit a linear model by descending on mean loss + l2/2 |w|^2 + l1 |w|_1.
 
-    X is an array, a data frame, a SciPy sparse matrix or a Dask array, in any units. The default
-    method needs no tuning; "batch", "stochastic" and "minibatch" are the textbook ones, and take
-    a learning rate and an optimizer. `tol` is the relative excess cost at which to stop.
+    X is an array, a data frame, a SciPy sparse matrix or a Dask collection, in any units. The
+    default method needs no tuning; "batch", "stochastic" and "minibatch" are the textbook ones, and
+    take a learning rate and an optimizer. `tol` is the relative excess cost at which to stop.
 
     Warns with ConvergenceWarning if the run ends away from a minimum, and raises DivergenceError
     if the cost blows up. docs/api.md describes every keyword.

@@ -9,8 +9,9 @@ import numpy as np
 
 from gdfast._core import kernels
 from gdfast._data.blocks import as_features
-from gdfast._data.frames import collected, column_names
-from gdfast._data.sources.dask import aligned, is_dask, whole_rows
+from gdfast._data.frames import collected, column_names, is_frame
+from gdfast._data.partitions import is_dask, whole_rows
+from gdfast._data.sources.dask import aligned
 from gdfast._data.validation import needs_slabs, rows_per_slab
 from gdfast._threads import thread_count
 from gdfast._types import Array, Matrix
@@ -48,10 +49,10 @@ def log_probabilities(model: Model, z: Array) -> Array:
 
 def predict(model: Model, X: Matrix, link: Link, n_jobs: int | None = None) -> Any:
     if type(X) is not np.ndarray:
-        if is_dask(X):
-            return _predict_lazily(model, whole_rows(X), link)
         X = collected(X)
         require_same_names(model.names, column_names(X))
+        if is_dask(X):
+            return _predict_lazily(model, whole_rows("X", X), link)
     if needs_slabs(X) and len(X):
         step = rows_per_slab(X)
         starts = range(0, len(X), step)
@@ -91,8 +92,11 @@ def _predict_partition(model: Model, link: Link, X: Matrix) -> Array:
 def _predict_lazily(model: Model, X: Any, link: Link) -> Any:
     _require_width(model, X.shape[1])
     empty = link(model, np.empty((0, len(np.atleast_2d(model.coef)))))
+    task = partial(_predict_partition, model, link)
+    if is_frame(X):
+        return X.map_partitions(task, meta=empty)
     return X.map_blocks(
-        partial(_predict_partition, model, link),
+        task,
         drop_axis=1 if empty.ndim == 1 else None,
         chunks=(X.chunks[0], *empty.shape[1:]),
         meta=empty,

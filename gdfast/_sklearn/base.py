@@ -1,7 +1,9 @@
 """What both estimators share: the keywords of `fit`, streams, predictions and pickling."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -9,7 +11,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gdfast import _checks
 from gdfast._api.fit import as_init, fit, make_result
 from gdfast._api.options import OPTION_NAMES, Options, problem_of, sgd_settings
-from gdfast._data.frames import collected, column_names
+from gdfast._data.frames import collected, column_names, is_frame
+from gdfast._data.partitions import gathered, in_memory, is_dask, paired
 from gdfast._data.scipy_sparse import is_sparse
 from gdfast._data.sources.arrays import array_source
 from gdfast._problem.problem import Problem
@@ -25,6 +28,8 @@ from gdfast._threads import thread_count
 from gdfast._types import Array, Matrix
 from gdfast.losses import as_loss
 from gdfast.optimizers import PLAIN
+
+Rows: TypeAlias = tuple[Matrix, Any, Any]  # X, y and the weights
 
 # A stream shuffles with its own generator; this one only spares making another for each chunk.
 _IN_STREAM = np.random.default_rng(0)
@@ -60,27 +65,29 @@ class Estimator(Translating, Options):
         is_plain = type(X) is np.ndarray or is_sparse(X)
         is_plain &= not hasattr(self, "feature_names_in_")
         if not (is_plain and (X.ndim != 2 or X.shape[1] == self.n_features_in_)):
-            validate_data(self, X, skip_check_array=True, reset=False)
+            validate_data(self, _described(X), skip_check_array=True, reset=False)
             _predict.require_same_names(self.result_.feature_names, column_names(X))
 
-    def _require_y(self, y: Any) -> None:
+    def _rows(self, X: Matrix, y: Any, weights: Any, *, is_lazy: bool) -> Rows:
+        """Paired before y is converted, and left on Dask if `is_lazy`."""
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        return paired(X, y, weights) if is_lazy and is_dask(X) else in_memory(X, y, weights)
 
-    def _fit(self, X: Matrix, tasks: list[dict[str, Any]], is_warm: bool) -> None:
-        X = collected(X)
-        if is_warm:
+    def _fit(self, X: Matrix, rows: Matrix, tasks: list[dict[str, Any]]) -> None:
+        """`rows` is the caller's X, as the tasks' targets are paired with it."""
+        if self.warm_start and hasattr(self, "coef_"):
             self._check_columns(X)
             for task, init in zip(tasks, self._parts(len(tasks)), strict=True):
                 task["init"] = init
         keywords = {name: getattr(self, name) for name in OPTION_NAMES}
         with warning_as_both():
-            results = [fit(X, **keywords | task) for task in tasks]
+            results = [fit(rows, **keywords | task) for task in tasks]
         self._adopt(X, results, is_first=True)
         self._streams = []
-        self._rows_fitted = _length(X)
+        self._rows_fitted = rows.n if is_dask(rows) else _length(rows)
 
     def _partial_fit(self, X: Matrix, tasks: list[dict[str, Any]], outputs: int = 0) -> None:
         """`outputs` fixes the number of classes, which one chunk may not show."""
@@ -143,7 +150,7 @@ class Estimator(Translating, Options):
 
     def _adopt(self, X: Matrix, results: list[Result], is_first: bool) -> None:
         if is_first:
-            validate_data(self, X, skip_check_array=True, reset=True)
+            validate_data(self, _described(X), skip_check_array=True, reset=True)
         self.result_: Result = results[0] if len(results) == 1 else _one_against_rest(results)
         self.n_iter_ = self.result_.n_epochs
         self.coef_, self.intercept_ = self._public(self.result_)
@@ -160,10 +167,33 @@ class Estimator(Translating, Options):
         model = _predict.Model(self.coef_, self.intercept_, self.result_._model().loss)
         return _predict.predict(model, X, link, self.n_jobs)
 
+    def predict(self, X: Matrix) -> Any:
+        return self._predict(X, _predict.targets)
+
+    def _score(self, metric: Callable[..., float], X: Matrix, y: Any, weights: Any) -> float:
+        X, y, weights = self._rows(X, y, weights, is_lazy=True)
+        if is_dask(X):
+            task = partial(_targets_and_predictions, self.predict)
+            parts = zip(*gathered(task, X, y, weights), strict=True)
+            y, predictions, weights = map(np.concatenate, parts)
+        else:
+            predictions = self.predict(X)
+        return metric(y, predictions, sample_weight=weights)
+
+
+def _targets_and_predictions(
+    predict: Callable[[Matrix], Array], first_row: int, X: Matrix, y: Any, weights: Any
+) -> tuple[Array, Array, Array]:
+    return np.asarray(y), predict(X), np.ones(len(y)) if weights is None else np.asarray(weights)
+
+
+def _described(X: Matrix) -> Matrix:
+    """scikit-learn finds no column names in a Dask frame, but does in its empty likeness."""
+    return X._meta if is_dask(X) and is_frame(X) else X
+
 
 def _length(X: Matrix) -> int:
-    rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
-    return 0 if np.isnan(rows) else int(rows)
+    return int(X.shape[0]) if hasattr(X, "shape") else len(np.asarray(X))
 
 
 def _one_against_rest(results: list[Result]) -> Result:

@@ -1,20 +1,20 @@
 """The regressor, and the classifier with its labels, class weights and one against the rest."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.class_weight import compute_class_weight
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
-from gdfast._data.pairing import require_same_order
-from gdfast._data.sources.dask import is_dask
-from gdfast._data.targets import as_weights
+from gdfast._data.frames import collected
+from gdfast._data.partitions import mapped
 from gdfast._results import predict as _predict
 from gdfast._results.result import Result
+from gdfast._sklearn import labels
 from gdfast._sklearn.base import Estimator
 from gdfast._types import Array, Matrix
 from gdfast.losses import NAMED, Loss, as_loss
@@ -36,22 +36,25 @@ class GDRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         return tags
 
     def _tasks(self, y: Any, sample_weight: Any) -> list[dict[str, Any]]:
-        self._require_y(y)
         if as_loss(self.loss).classifies:
             raise ValueError(f"loss={self.loss!r} classifies; use GDClassifier")
         return [{"y": y, "sample_weight": sample_weight, "loss": self.loss}]
 
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
-        self._fit(X, self._tasks(y, sample_weight), self.warm_start and hasattr(self, "coef_"))
+        X = collected(X)
+        rows, y, sample_weight = self._rows(X, y, sample_weight, is_lazy=True)
+        self._fit(X, rows, self._tasks(y, sample_weight))
         return self
 
     def partial_fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one more chunk, in raw units, with one pass over it."""
+        X, y, sample_weight = self._rows(X, y, sample_weight, is_lazy=False)
         self._partial_fit(X, self._tasks(y, sample_weight))
         return self
 
-    def predict(self, X: Matrix) -> Any:
-        return self._predict(X, _predict.targets)
+    def score(self, X: Matrix, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination."""
+        return self._score(r2_score, X, y, sample_weight)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -67,11 +70,6 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     l2: float = 1e-4
     class_weight: Any = None
 
-    def _labels(self, y: Any) -> Array:
-        self._require_y(y)
-        labels: Array = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
-        return labels
-
     def _tasks(self, y: Any, sample_weight: Any, classes: Array) -> list[dict[str, Any]]:
         loss = as_loss(self.loss)
         if not loss.classifies:
@@ -80,36 +78,32 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             raise ValueError(
                 f"a classifier needs two classes or more; got {len(classes)} class(es)"
             )
-        codes = _encoded("y", y, classes)
+        codes = mapped(partial(labels.encoded, "y", classes), y)
         if self.class_weight is not None:
-            weights = as_weights(sample_weight, len(y))
-            factors = _class_weights(self.class_weight, classes, codes, weights)[codes]
-            sample_weight = factors if weights is None else factors * weights
+            factors = labels.class_factors(self.class_weight, classes, codes, sample_weight)
+            sample_weight = mapped(partial(labels.weighted, factors), codes, sample_weight)
         if len(classes) > 2 and loss.has_probabilities:
             loss = as_loss("softmax")
         shared = {"sample_weight": sample_weight, "loss": loss}
         is_whole = len(classes) == 2 or loss.couples_outputs
         tasks = []
         for code in [None] if is_whole else range(len(classes)):
-            tasks.append({**shared, "y": codes if code is None else codes == code})
+            tasks.append({**shared, "y": labels.against_rest(code, codes)})
             if self.validation is not None:
-                held_out, labels, *rest = self.validation
-                labels = _encoded("validation", self._labels(labels), classes)
-                tasks[-1]["validation"] = (
-                    held_out,
-                    labels if code is None else labels == code,
-                    *rest,
-                )
+                held_out, known, weights = self._rows(*[*self.validation, None][:3], is_lazy=True)
+                known = mapped(partial(labels.encoded, "validation", classes), labels.flat(known))
+                tasks[-1]["validation"] = held_out, labels.against_rest(code, known), weights
         return tasks
 
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
-        require_same_order(X, y, sample_weight)
-        y = self._labels(y.compute() if is_dask(y) else y)
-        classes = _classes(y)
+        X = collected(X)
+        rows, y, sample_weight = self._rows(X, y, sample_weight, is_lazy=True)
+        y = labels.flat(y)
+        classes = labels.classes_in(y)
         is_warm = self.warm_start and hasattr(self, "coef_")
         if is_warm and not np.array_equal(classes, self.classes_):
             raise ValueError(f"warm_start needs the classes of the last fit, {self.classes_}")
-        self._fit(X, self._tasks(y, sample_weight, classes), is_warm)
+        self._fit(X, rows, self._tasks(y, sample_weight, classes))
         self.classes_: Array = classes
         return self
 
@@ -125,8 +119,8 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         classes = known if classes is None or classes is known else np.unique(classes)
         if known is not None and classes is not known and not np.array_equal(classes, known):
             raise ValueError(f"classes={classes} is not the same as on the last call, {known}")
-        require_same_order(X, y, sample_weight)
-        tasks = self._tasks(self._labels(y), sample_weight, classes)
+        X, y, sample_weight = self._rows(X, y, sample_weight, is_lazy=False)
+        tasks = self._tasks(labels.flat(y), sample_weight, classes)
         self._partial_fit(X, tasks, len(classes) * tasks[0]["loss"].couples_outputs)
         self.classes_ = classes
         return self
@@ -141,8 +135,13 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self._predict(X, _predict.scores)
 
     def predict(self, X: Matrix) -> Any:
-        scores = np.asarray(self.decision_function(X))
-        return self.classes_.take((scores > 0).view("i1") if scores.ndim == 1 else scores.argmax(1))
+        if not hasattr(self, "classes_"):
+            check_is_fitted(self, "classes_")
+        return self._predict(X, partial(labels.predicted, self.classes_))
+
+    def score(self, X: Matrix, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        return self._score(accuracy_score, X, y, sample_weight)
 
     def _has_probabilities(self) -> bool:
         return (
@@ -157,27 +156,3 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def predict_log_proba(self, X: Matrix) -> Any:
         """Computed from the scores, so it stays finite where a probability rounds to 0."""
         return self._predict(X, _predict.log_probabilities)
-
-
-def _classes(y: Array) -> Array:
-    if y.dtype.kind == "O" and all(type(label) is str for label in y):
-        return np.array(sorted(set(y)), object)  # sorting every row's string outlasts the fit
-    if y.dtype.kind not in "iubU":
-        check_classification_targets(y)
-    return np.unique(y)
-
-
-def _encoded(name: str, y: Array, classes: Array) -> Array:
-    codes = np.searchsorted(classes, y)
-    if (unknown := classes.take(codes, mode="clip") != y).any():
-        row = int(unknown.argmax())
-        raise ValueError(f"{name} has the label {y[row]!r} at row {row}, which is not in {classes}")
-    return codes
-
-
-def _class_weights(setting: Any, classes: Array, codes: Array, weights: Array | None) -> Array:
-    if isinstance(setting, str) and setting == "balanced":
-        totals = np.bincount(codes, weights, len(classes))
-        factors: Array = totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
-        return factors
-    return np.asarray(compute_class_weight(setting, classes=classes, y=classes))

@@ -8,7 +8,7 @@ from gdfast._data import frames, scipy_sparse
 from gdfast._data.blocks.base import Block, RowLoss
 from gdfast._data.blocks.csr import CsrBlock
 from gdfast._data.blocks.dense import DenseBlock
-from gdfast._data.pairing import require_same_order
+from gdfast._data.partitions import in_memory
 from gdfast._data.rounding import require_exact_enough
 from gdfast._data.targets import Response, as_response
 from gdfast._data.validation import as_floats, require_table
@@ -31,7 +31,7 @@ def as_features(X: Matrix, threads: int, first_row: int = 0) -> tuple[type[Block
 
 def as_block(X: Matrix, y: Any, sample_weight: Any, threads: int, first_row: int = 0) -> Block:
     """Checks forms and shapes. The values of X and y are checked by their first sums."""
-    require_same_order(X, y, sample_weight)
+    X, y, sample_weight = in_memory(X, y, sample_weight)
     names = None
     if type(X) is not np.ndarray:
         X = frames.collected(X)

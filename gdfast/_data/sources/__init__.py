@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from gdfast._data.partitions import is_dask
 from gdfast._data.sources.arrays import array_source
 from gdfast._data.sources.base import Source, Summarise
-from gdfast._data.sources.dask import DaskSource, is_dask
+from gdfast._data.sources.dask import DaskSource
 from gdfast._threads import thread_count
 from gdfast._types import Matrix
 

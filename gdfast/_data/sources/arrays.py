@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from gdfast._data.blocks import Block, as_block
-from gdfast._data.pairing import require_same_order
+from gdfast._data.partitions import in_memory
 from gdfast._data.shuffle import row_orders
 from gdfast._data.sources.base import Batches, SequentialSource, Source, Sum, Summarise, parts_of
 from gdfast._data.targets import as_response
@@ -39,7 +39,7 @@ class MemmapSource(SequentialSource):
     def __init__(
         self, X: Array, y: Any, sample_weight: Any, summarise: Summarise, threads: int
     ) -> None:
-        require_same_order(X, y, sample_weight)
+        X, y, sample_weight = in_memory(X, y, sample_weight)
         self.X = X
         self.slab = rows_per_slab(X)
         self.response = as_response(y, sample_weight, len(X))

@@ -76,7 +76,7 @@ def test_warm_start(model):
 def test_validation_labels_are_encoded_too():
     X, y = problem("logistic", 140, 35)
     y = np.where(y, "yes", "no")
-    model = GDClassifier(validation=(X[70:], y[70:])).fit(X[:70], y[:70])
+    model = GDClassifier().fit(X[:70], y[:70], X_val=X[70:], y_val=y[70:])
     assert model.result_.stop_reason == "validation"
 
 

@@ -61,6 +61,10 @@ def read(name: str, frame: Any) -> Matrix:
     return array
 
 
+def take_rows(frame: Any, rows: Array) -> Any:
+    return _wrapped(frame)[rows].to_native()
+
+
 def exact_column(frame: Any, j: int) -> list[Any]:
     return list(_wrapped(frame)[:, j].to_list())
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -19,6 +19,7 @@ from gdfast._problem.problem import Problem
 from gdfast._results import predict as _predict
 from gdfast._results.result import FORMAT_VERSION, History, Outcome, Result, check_format
 from gdfast._sklearn.conventions import Translating, warning_as_both
+from gdfast._sklearn.holdout import Rows, as_share, split
 from gdfast._sklearn.storage import restore_stream, store_stream
 from gdfast._solvers.driver import descending
 from gdfast._solvers.sgd.settings import SGDSettings
@@ -26,10 +27,8 @@ from gdfast._solvers.sgd.stream import Stream
 from gdfast._solvers.sgd.wide_stream import learn
 from gdfast._threads import thread_count
 from gdfast._types import Array, Matrix
-from gdfast.losses import as_loss
+from gdfast.losses import Loss, as_loss
 from gdfast.optimizers import PLAIN
-
-Rows: TypeAlias = tuple[Matrix, Any, Any]  # X, y and the weights
 
 # A stream shuffles with its own generator; this one only spares making another for each chunk.
 _IN_STREAM = np.random.default_rng(0)
@@ -76,8 +75,25 @@ class Estimator(Translating, Options):
             )
         return paired(X, y, weights) if is_lazy and is_dask(X) else in_memory(X, y, weights)
 
+    def _held_out(self, X_val: Matrix, y_val: Any, weights: Any) -> Rows | None:
+        if X_val is None and y_val is None and weights is None:
+            return None
+        if X_val is None or y_val is None:
+            raise ValueError("held-out rows need both X_val and y_val")
+        try:
+            return self._rows(X_val, y_val, weights, is_lazy=True)
+        except ValueError as error:
+            raise ValueError(f"in validation: {error}") from None
+
+    def _split(self, rows: Rows, held_out: Rows | None, loss: Loss) -> tuple[Rows, Rows | None]:
+        """The rows to fit, and those to stop early on. The caller's own take the share's place."""
+        share = None if self.validation is None else as_share(self.validation)
+        if share is None or held_out is not None:
+            return rows, held_out
+        return split(rows, share, loss, self.random_state)
+
     def _fit(self, X: Matrix, rows: Matrix, tasks: list[dict[str, Any]]) -> None:
-        """`rows` is the caller's X, as the tasks' targets are paired with it."""
+        """`rows` are those of the caller's X that the tasks' targets are paired with."""
         if self.warm_start and hasattr(self, "coef_"):
             self._check_columns(X)
             for task, init in zip(tasks, self._parts(len(tasks)), strict=True):

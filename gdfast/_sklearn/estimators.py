@@ -11,11 +11,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from gdfast._data.frames import collected
-from gdfast._data.partitions import mapped
 from gdfast._results import predict as _predict
 from gdfast._results.result import Result
 from gdfast._sklearn import labels
 from gdfast._sklearn.base import Estimator
+from gdfast._sklearn.holdout import Rows
 from gdfast._types import Array, Matrix
 from gdfast.losses import NAMED, Loss, as_loss
 
@@ -35,21 +35,35 @@ class GDRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
             tags.target_tags.positive_only = NAMED[self.loss].needs_positive_targets
         return tags
 
-    def _tasks(self, y: Any, sample_weight: Any) -> list[dict[str, Any]]:
-        if as_loss(self.loss).classifies:
+    def _loss(self) -> Loss:
+        loss = as_loss(self.loss)
+        if loss.classifies:
             raise ValueError(f"loss={self.loss!r} classifies; use GDClassifier")
-        return [{"y": y, "sample_weight": sample_weight, "loss": self.loss}]
+        return loss
 
-    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Matrix,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Matrix = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Held-out rows in `X_val` stop the run early, as does the share in `validation`."""
         X = collected(X)
-        rows, y, sample_weight = self._rows(X, y, sample_weight, is_lazy=True)
-        self._fit(X, rows, self._tasks(y, sample_weight))
+        rows = self._rows(X, y, sample_weight, is_lazy=True)
+        held_out = self._held_out(X_val, y_val, sample_weight_val)
+        loss = self._loss()
+        rows, held_out = self._split(rows, held_out, loss)
+        self._fit(X, rows[0], [_task(loss, rows, held_out)])
         return self
 
     def partial_fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one more chunk, in raw units, with one pass over it."""
-        X, y, sample_weight = self._rows(X, y, sample_weight, is_lazy=False)
-        self._partial_fit(X, self._tasks(y, sample_weight))
+        rows = self._rows(X, y, sample_weight, is_lazy=False)
+        self._partial_fit(rows[0], [_task(self._loss(), rows)])
         return self
 
     def score(self, X: Matrix, y: Any, sample_weight: Any = None) -> float:
@@ -70,7 +84,7 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     l2: float = 1e-4
     class_weight: Any = None
 
-    def _tasks(self, y: Any, sample_weight: Any, classes: Array) -> list[dict[str, Any]]:
+    def _loss(self, classes: Array) -> Loss:
         loss = as_loss(self.loss)
         if not loss.classifies:
             raise ValueError(f"loss={self.loss!r} does not classify; use GDRegressor")
@@ -78,32 +92,41 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             raise ValueError(
                 f"a classifier needs two classes or more; got {len(classes)} class(es)"
             )
-        codes = mapped(partial(labels.encoded, "y", classes), y)
-        if self.class_weight is not None:
-            factors = labels.class_factors(self.class_weight, classes, codes, sample_weight)
-            sample_weight = mapped(partial(labels.weighted, factors), codes, sample_weight)
-        if len(classes) > 2 and loss.has_probabilities:
-            loss = as_loss("softmax")
-        shared = {"sample_weight": sample_weight, "loss": loss}
-        is_whole = len(classes) == 2 or loss.couples_outputs
-        tasks = []
-        for code in [None] if is_whole else range(len(classes)):
-            tasks.append({**shared, "y": labels.against_rest(code, codes)})
-            if self.validation is not None:
-                held_out, known, weights = self._rows(*[*self.validation, None][:3], is_lazy=True)
-                known = mapped(partial(labels.encoded, "validation", classes), labels.flat(known))
-                tasks[-1]["validation"] = held_out, labels.against_rest(code, known), weights
-        return tasks
+        return as_loss("softmax") if len(classes) > 2 and loss.has_probabilities else loss
 
-    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
+    def _encoded(
+        self, classes: Array, rows: Rows, held_out: Rows | None = None
+    ) -> tuple[Rows, Rows | None]:
+        """With codes for labels, and the class weights of `rows` in the weights of both."""
+        rows = labels.with_codes("y", classes, rows)
+        held_out = held_out and labels.with_codes("y_val", classes, held_out)
+        if self.class_weight is None:
+            return rows, held_out
+        factors = labels.class_factors(self.class_weight, classes, rows)
+        return labels.weighted(factors, rows), held_out and labels.weighted(factors, held_out)
+
+    def fit(
+        self,
+        X: Matrix,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Matrix = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Held-out rows in `X_val` stop the run early, as does the share in `validation`."""
         X = collected(X)
-        rows, y, sample_weight = self._rows(X, y, sample_weight, is_lazy=True)
-        y = labels.flat(y)
+        rows = self._rows(X, y, sample_weight, is_lazy=True)
+        held_out = self._held_out(X_val, y_val, sample_weight_val)
+        y = labels.flat(rows[1])
         classes = labels.classes_in(y)
-        is_warm = self.warm_start and hasattr(self, "coef_")
-        if is_warm and not np.array_equal(classes, self.classes_):
+        if self.warm_start and not np.array_equal(classes, getattr(self, "classes_", classes)):
             raise ValueError(f"warm_start needs the classes of the last fit, {self.classes_}")
-        self._fit(X, rows, self._tasks(y, sample_weight, classes))
+        loss = self._loss(classes)
+        rows, held_out = self._encoded(classes, (rows[0], y, rows[2]), held_out)
+        rows, held_out = self._split(rows, held_out, loss)
+        self._fit(X, rows[0], _class_tasks(loss, len(classes), rows, held_out))
         self.classes_: Array = classes
         return self
 
@@ -119,9 +142,10 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         classes = known if classes is None or classes is known else np.unique(classes)
         if known is not None and classes is not known and not np.array_equal(classes, known):
             raise ValueError(f"classes={classes} is not the same as on the last call, {known}")
-        X, y, sample_weight = self._rows(X, y, sample_weight, is_lazy=False)
-        tasks = self._tasks(labels.flat(y), sample_weight, classes)
-        self._partial_fit(X, tasks, len(classes) * tasks[0]["loss"].couples_outputs)
+        loss = self._loss(classes)
+        rows, _ = self._encoded(classes, self._rows(X, y, sample_weight, is_lazy=False))
+        tasks = _class_tasks(loss, len(classes), rows)
+        self._partial_fit(rows[0], tasks, len(classes) * loss.couples_outputs)
         self.classes_ = classes
         return self
 
@@ -156,3 +180,19 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def predict_log_proba(self, X: Matrix) -> Any:
         """Computed from the scores, so it stays finite where a probability rounds to 0."""
         return self._predict(X, _predict.log_probabilities)
+
+
+def _task(loss: Loss, rows: Rows, held_out: Rows | None = None) -> dict[str, Any]:
+    return {"loss": loss, "y": rows[1], "sample_weight": rows[2], "validation": held_out}
+
+
+def _class_tasks(
+    loss: Loss, count: int, rows: Rows, held_out: Rows | None = None
+) -> list[dict[str, Any]]:
+    if count == 2 or loss.couples_outputs:
+        return [_task(loss, rows, held_out)]
+    one_class = labels.against_rest
+    return [
+        _task(loss, one_class(code, rows), held_out and one_class(code, held_out))
+        for code in range(count)
+    ]

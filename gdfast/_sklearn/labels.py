@@ -11,6 +11,7 @@ from sklearn.utils.validation import column_or_1d
 from gdfast._data.partitions import gathered, mapped
 from gdfast._data.targets import as_weights
 from gdfast._results.predict import Model
+from gdfast._sklearn.holdout import Rows
 from gdfast._types import Array
 
 
@@ -35,7 +36,12 @@ def _distinct(first_row: int, y: Array) -> Array:
     return np.unique(y)
 
 
-def encoded(name: str, classes: Array, first_row: int, y: Array) -> Array:
+def with_codes(name: str, classes: Array, rows: Rows) -> Rows:
+    X, y, weights = rows
+    return X, mapped(partial(_encoded, name, classes), flat(y)), weights
+
+
+def _encoded(name: str, classes: Array, first_row: int, y: Array) -> Array:
     codes = np.searchsorted(classes, y)
     if (unknown := classes.take(codes, mode="clip") != y).any():
         row = int(unknown.argmax())
@@ -45,18 +51,18 @@ def encoded(name: str, classes: Array, first_row: int, y: Array) -> Array:
     return codes
 
 
-def against_rest(code: int | None, codes: Any) -> Any:
-    """The targets of one class's task. None stands for a task with all the classes."""
-    return codes if code is None else mapped(partial(_is_class, code), codes)
+def against_rest(code: int, rows: Rows) -> Rows:
+    X, codes, weights = rows
+    return X, mapped(partial(_is_class, code), codes), weights
 
 
 def _is_class(code: int, first_row: int, codes: Array) -> Array:
     return np.asarray(codes == code)
 
 
-def class_factors(setting: Any, classes: Array, codes: Any, sample_weight: Any) -> Array:
+def class_factors(setting: Any, classes: Array, rows: Rows) -> Array:
     if isinstance(setting, str) and setting == "balanced":
-        totals = np.sum(gathered(partial(_totals, len(classes)), codes, sample_weight), axis=0)
+        totals = np.sum(gathered(partial(_totals, len(classes)), *rows[1:]), axis=0)
         factors: Array = totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
         return factors
     return np.asarray(compute_class_weight(setting, classes=classes, y=classes))
@@ -66,7 +72,12 @@ def _totals(count: int, first_row: int, codes: Array, sample_weight: Any) -> Arr
     return np.bincount(codes, as_weights(sample_weight, len(codes), first_row), count)
 
 
-def weighted(factors: Array, first_row: int, codes: Array, sample_weight: Any) -> Array:
+def weighted(factors: Array, rows: Rows) -> Rows:
+    X, codes, weights = rows
+    return X, codes, mapped(partial(_weighted, factors), codes, weights)
+
+
+def _weighted(factors: Array, first_row: int, codes: Array, sample_weight: Any) -> Array:
     weights = as_weights(sample_weight, len(codes), first_row)
     return np.asarray(factors[codes] if weights is None else factors[codes] * weights)
 

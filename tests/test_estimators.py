@@ -73,6 +73,42 @@ def test_warm_start(model):
     assert np.ptp(model.result_.history.loss) < 1e-3
 
 
+@pytest.mark.parametrize("change", ["assigned", "in place", "intercept"])
+@pytest.mark.parametrize("then", ["fit", "partial_fit"])
+@pytest.mark.parametrize("first", ["fit", "partial_fit"])
+@pytest.mark.parametrize(
+    ("loss", "classes"), [("squared", 3), ("logistic", 2), ("softmax", 2), ("hinge", 3)]
+)
+def test_changed_parameters_are_the_start(loss, classes, first, then, change):
+    X, y = problem("softmax")
+    y = y % classes
+    make = GDRegressor if loss == "squared" else GDClassifier
+    model = make(loss=loss, method="stochastic", learning_rate=1e-9, max_epochs=1, tol=None)
+    named = {"classes": range(classes)} if (make, first) == (GDClassifier, "partial_fit") else {}
+    getattr(model.set_params(warm_start=True), first)(X, y, **named)
+    wanted = np.arange(model.coef_.size).reshape(model.coef_.shape) % 4.0
+    if change == "assigned":
+        model.coef_ = wanted.tolist()
+    elif change == "in place":
+        model.coef_[...] = wanted
+    else:
+        model.intercept_ += np.arange(len(model.intercept_)) + 1
+    before = np.append(model.coef_, model.intercept_)
+    getattr(model, then)(X, y)
+    assert_allclose(np.append(model.coef_, model.intercept_), before, atol=1e-5)
+
+
+@pytest.mark.parametrize("call", ["fit", "partial_fit"])
+def test_coefficients_assigned_before_any_fit(call):
+    run = {"method": "batch", "learning_rate": 1e-9, "max_epochs": 1, "tol": None}
+    model = GDRegressor(warm_start=True, **run)
+    model.coef_ = np.arange(5.0)
+    assert_allclose(getattr(model, call)(*problem()).coef_, np.arange(5), atol=1e-6)
+    model.coef_[0] = np.nan
+    with pytest.raises(ValueError, match="coef_ contains NaN"):
+        getattr(model, call)(*problem())
+
+
 def test_validation_labels_are_encoded_too():
     X, y = problem("logistic", 140, 35)
     y = np.where(y, "yes", "no")

@@ -15,6 +15,7 @@ from gdfast._data.frames import collected, column_names, is_frame
 from gdfast._data.partitions import gathered, in_memory, is_dask, paired
 from gdfast._data.scipy_sparse import is_sparse
 from gdfast._data.sources.arrays import array_source
+from gdfast._data.validation import as_float64
 from gdfast._problem.problem import Problem
 from gdfast._results import predict as _predict
 from gdfast._results.result import FORMAT_VERSION, History, Outcome, Result, check_format
@@ -95,9 +96,10 @@ class Estimator(Translating, Options):
     def _fit(self, X: Matrix, rows: Matrix, tasks: list[dict[str, Any]]) -> None:
         """`rows` are those of the caller's X that the tasks' targets are paired with."""
         if self.warm_start and hasattr(self, "coef_"):
-            self._check_columns(X)
-            for task, init in zip(tasks, self._parts(len(tasks)), strict=True):
-                task["init"] = init
+            if hasattr(self, "result_"):
+                self._check_columns(X)
+            for number, task in enumerate(tasks):
+                task["init"] = self._start(task["loss"], number, len(tasks))
         keywords = {name: getattr(self, name) for name in OPTION_NAMES}
         with warning_as_both():
             results = [fit(rows, **keywords | task) for task in tasks]
@@ -108,7 +110,7 @@ class Estimator(Translating, Options):
     def _partial_fit(self, X: Matrix, tasks: list[dict[str, Any]], outputs: int = 0) -> None:
         """`outputs` fixes the number of classes, which one chunk may not show."""
         X = collected(X)
-        is_first = not hasattr(self, "coef_")
+        is_first = not hasattr(self, "result_")
         if not is_first:
             self._check_columns(X)
         sgd = self._stream_settings()
@@ -149,30 +151,56 @@ class Estimator(Translating, Options):
         )
 
     def _stream(self, problem: Problem, number: int, count: int) -> Stream:
-        """That of one task of `count`. A new one starts from the last fit, or else from `init`."""
-        is_fitted = hasattr(self, "coef_")
-        if is_fitted and self._streams:
-            return self._streams[number]
-        init = self._parts(count)[number] if is_fitted else self.init
+        """That of one task of `count`. It goes on from `coef_`, or else starts from `init`."""
+        has_coef = hasattr(self, "coef_")
+        streams: list[Stream] = getattr(self, "_streams", []) if has_coef else []
+        if streams and self._shows(streams[number].reported, number, count):
+            return streams[number]
+        init = self._start(problem.loss, number, count) if has_coef else self.init
         theta = problem.zeros() if init is None else as_init(init, problem)
+        if streams:  # which keeps its statistics and its count of steps
+            return replace(streams[number], theta=theta, reported=theta.copy())
         rng = np.random.default_rng(_checks.generator(self.random_state).integers(2**62))
-        return Stream(theta, theta, rng, rows=self._rows_fitted if is_fitted else 0)
+        return Stream(theta, theta, rng, rows=getattr(self, "_rows_fitted", 0))
 
-    def _parts(self, count: int) -> list[tuple[Any, Any]]:
-        """The last fit, as a start for each of `count` tasks."""
-        coef = self.result_.coef
-        intercept = self.result_.intercept * self.fit_intercept
-        return [(coef, intercept)] if count == 1 else list(zip(coef, intercept, strict=True))
+    def _shows(self, theta: Array, number: int, count: int) -> bool:
+        """`coef_` and `intercept_` still hold these parameters of a task: nobody changed them."""
+        if count > 1:
+            coef, intercept = self.coef_[number], self.intercept_[number]
+        else:
+            coef, intercept = self.coef_, self.intercept_
+        theta = self._public(theta)
+        return _is_same(coef, theta[:, :-1]) and _is_same(intercept, theta[:, -1])
+
+    def _start(self, loss: Loss, number: int, count: int) -> tuple[Array, Array]:
+        """`coef_` and `intercept_`, fitted or assigned, as the start of one task of `count`."""
+        coef = np.atleast_2d(as_float64("coef_", self.coef_))
+        intercept = as_float64("intercept_", getattr(self, "intercept_", 0)) * self.fit_intercept
+        if intercept.shape not in ((), (len(coef),)) or (count > 1 and len(coef) != count):
+            raise ValueError(
+                "coef_ must have a row for each output or class, and intercept_ a value for each "
+                f"row; got shapes {coef.shape} and {intercept.shape}"
+            )
+        intercept = np.broadcast_to(intercept, len(coef))
+        if count > 1:
+            return coef[number], intercept[number]
+        if loss.couples_outputs and len(coef) == 1:  # two classes, shown as one score
+            return np.vstack([-coef, coef]) / 2, np.append(-intercept, intercept) / 2
+        return coef, intercept
 
     def _adopt(self, X: Matrix, results: list[Result], is_first: bool) -> None:
         if is_first:
             validate_data(self, _described(X), skip_check_array=True, reset=True)
         self.result_: Result = results[0] if len(results) == 1 else _one_against_rest(results)
         self.n_iter_ = self.result_.n_epochs
-        self.coef_, self.intercept_ = self._public(self.result_)
+        self.coef_, self.intercept_ = self._attributes(self.result_)
 
-    def _public(self, result: Result) -> tuple[Array, Array]:
+    def _attributes(self, result: Result) -> tuple[Array, Array]:
         return result.coef, np.atleast_1d(result.intercept)
+
+    def _public(self, parameters: Array) -> Array:
+        """Parameters with a row for each output, in the rows that `coef_` has."""
+        return parameters
 
     def _predict(self, X: Matrix, link: _predict.Link) -> Any:
         if not hasattr(self, "coef_"):
@@ -206,6 +234,11 @@ def _targets_and_predictions(
 def _described(X: Matrix) -> Matrix:
     """scikit-learn finds no column names in a Dask frame, but does in its empty likeness."""
     return X._meta if is_dask(X) and is_frame(X) else X
+
+
+def _is_same(shown: Any, own: Array) -> bool:
+    values = np.asarray(shown)
+    return values.size == own.size and not np.count_nonzero(values.reshape(own.shape) != own)
 
 
 def _length(X: Matrix) -> int:

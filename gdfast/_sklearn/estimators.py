@@ -149,11 +149,13 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.classes_ = classes
         return self
 
-    def _public(self, result: Result) -> tuple[Array, Array]:
+    def _attributes(self, result: Result) -> tuple[Array, Array]:
         coef, intercept = np.atleast_2d(result.coef), np.atleast_1d(result.intercept)
-        if len(coef) == 2:  # two classes have one score
-            return np.diff(coef, axis=0), np.diff(intercept)
-        return coef, intercept
+        return self._public(coef), self._public(intercept)
+
+    def _public(self, parameters: Array) -> Array:
+        """Two classes have one score."""
+        return np.diff(parameters, axis=0) if len(parameters) == 2 else parameters
 
     def decision_function(self, X: Matrix) -> Any:
         return self._predict(X, _predict.scores)

@@ -28,7 +28,7 @@ from gdfast._solvers.sgd.stream import Stream
 from gdfast._solvers.sgd.wide_stream import learn
 from gdfast._threads import thread_count
 from gdfast._types import Array, Matrix
-from gdfast.losses import Loss, as_loss
+from gdfast.losses import Loss, as_loss, from_name
 from gdfast.optimizers import PLAIN
 
 # A stream shuffles with its own generator; this one only spares making another for each chunk.
@@ -208,7 +208,8 @@ class Estimator(Translating, Options):
         if type(X) is not np.ndarray:
             X = collected(X)
         self._check_columns(X)
-        model = _predict.Model(self.coef_, self.intercept_, self.result_._model().loss)
+        loss = as_loss(from_name(self.result_.loss_name, self.result_.loss_settings))
+        model = _predict.Model(self.coef_, self.intercept_, loss)
         return _predict.predict(model, X, link, self.n_jobs)
 
     def predict(self, X: Matrix) -> Any:

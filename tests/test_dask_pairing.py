@@ -96,6 +96,8 @@ def test_predictions_are_lazy():
         assert_array_equal(lazy.compute(), method(TABLE[["a", "b"]]))
         with pytest.raises(ValueError, match="same order"):
             method(frame[["b", "a"]])
+    with pytest.raises(ValueError, match="X must be 2-D"):
+        EXPECTED.predict(frame["a"])
 
 
 def test_rows_in_a_fixed_order_pair_with_any_form():

@@ -101,5 +101,6 @@ def test_columns_that_are_not_numbers(message, frame):
 
 
 def test_targets_from_a_query_of_their_own_are_refused():
-    with pytest.raises(TypeError, match="collect the whole table"):
-        gdfast.fit(FORMS["lazy"], FORMS["lazy"].select("price"))
+    for fit in gdfast.fit, gdfast.GDClassifier().fit:
+        with pytest.raises(TypeError, match="collect the whole table"):
+            fit(FORMS["lazy"], FORMS["lazy"].select("tocsr"))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gdfast._data import scipy_sparse
+from gdfast._data import frames, scipy_sparse
 from gdfast._data.pairing import index_of, require_same_order
 from gdfast._data.validation import require_table
 
@@ -40,6 +40,8 @@ def whole_rows(name: str, values: Any) -> Any:
     """A Dask array, frame or series with every column in each partition."""
     import dask.array
 
+    if name == "X" and getattr(values, "ndim", 2) != 2:
+        require_table(values.shape)
     if _has_index(values):
         return values
     if not hasattr(values, "chunks"):
@@ -49,8 +51,6 @@ def whole_rows(name: str, values: Any) -> Any:
     array = dask.array.asarray(values)
     if np.isnan(array.shape[1:]).any():
         array = array.copy().compute_chunk_sizes()  # which works in place
-    if name == "X":
-        require_table(array.shape)
     return array.rechunk({1: -1}) if array.ndim == 2 and array.numblocks[1] > 1 else array
 
 
@@ -82,6 +82,11 @@ def in_memory(X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
     """With any Dask collections among them computed together, and the rows' labels checked."""
     if type(y) is np.ndarray and weights is None and type(X) is np.ndarray:
         return X, y, weights
+    if frames.is_query(y) or frames.is_query(weights):
+        raise TypeError(
+            "y and sample_weight cannot be lazy frames, whose rows could come in another order "
+            "than X's; collect the whole table once, and take them all from that"
+        )
     if is_dask(X):
         columns = [column for column in paired(X, y, weights) if column is not None]
         X, y, weights = [*map(_joined, _computed([column.parts for column in columns])), None][:3]

@@ -98,13 +98,8 @@ def require_table(shape: tuple[int, ...], name: str = "X") -> None:
 def _as_array(name: str, values: Any, first_row: int) -> Array:
     if values is None:
         raise TypeError(f"{name} must be an array of numbers; got None")
-    if frames.is_query(values):
-        raise TypeError(
-            f"{name} is a lazy frame, whose rows could come in another order than X's; collect "
-            "the whole table once, and take both from that"
-        )
     if frames.is_frame(values):
-        values = frames.read(name, values)
+        values = frames.read(name, frames.collected(values))
         return np.asarray(values if isinstance(values, np.ndarray) else values.toarray())
     if hasattr(type(values), "tocsr"):
         raise TypeError(f"{name} must be dense; got a sparse matrix")

@@ -20,6 +20,7 @@ from gdfast._types import EPSILON, Array, Point
 MOST_DRIFT = 2  # in a row's curvature, before the preconditioner is out of date
 LEAST_EIGENVALUE = 1e-8  # assumed of the Hessian over a matrix that resolves the columns
 CG_PATIENCE = 200  # passes after which a gain that has been found is taken
+MOST_SCORE_ERROR = 1e-3  # in a logit or a log: more rounding than this excuses no gap
 MOST_PUSHES = 20  # each frees at least one column
 
 
@@ -91,6 +92,8 @@ class SubsampledNewton(DescentMethod):
         floor = curvature * score_error * score_error
         self.derivative = problem.loss.derivative_size(problem.source.targets, point.value)
         self.noise = 8 * EPSILON * abs(point.value) + score_error * self.derivative + floor
+        if score_error > MOST_SCORE_ERROR and not problem.loss.scores_like_y:
+            return Rounding(self.noise, 0.0)
         looseness = preconditioner.overweight if self.has_tight_gap() else 1.0
         return Rounding(self.noise, 4 * floor * looseness)
 

@@ -20,6 +20,7 @@ from gdfast.losses import Loss
 FLAT = 1e-4  # of the mean curvature
 PUSH = 25  # in score, beyond what evens out the curvatures; it is past the reach of any damping
 HARMLESS = 1e3  # times the aim: the most that the push may cost the other rows
+OUT_OF_SIGHT = 100  # pushes: Newton's step sees a move that is shorter
 ORDINARY = 10  # a column's size is within this factor of what it is, weighted by curvature
 
 
@@ -88,7 +89,7 @@ def unmask(
         freed = evaluate(point.x + push * is_free) if push[~is_free].any() else pushed
         if freed.value <= point.value + HARMLESS * aim:
             return freed, False
-    if not problem.loss.couples_outputs:
+    if not problem.loss.couples_outputs or pushed.value > point.value + HARMLESS * aim:
         return None, False
     # The rows press on the coefficients of several classes, which might gain by moving as one.
     # No step could keep them level to the last digit.
@@ -99,6 +100,7 @@ def unmask(
         slopes, _ = problem.penalty.least_subgradient(nudged, pushed.gradient)
         joint = np.minimum(side * (slopes * is_tied).sum(axis=0), 0.0)
         curvature = problem.penalty.l2 or (curvatures * is_tied).sum(axis=0)
-        if (joint * joint > curvature * aim).any():
+        is_far = -joint > OUT_OF_SIGHT * curvature * np.abs(push).max(axis=0)
+        if (is_far & (joint * joint > curvature * aim)).any():
             return None, True
     return None, False

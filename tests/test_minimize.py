@@ -35,6 +35,30 @@ def test_a_cost_in_raw_units():
     assert_allclose(result.loss, reference.least_squares(X, y), rtol=1e-8)
 
 
+def squares(X, y):
+    def cost(w):
+        residual = X @ w.astype(X.dtype) - y
+        return residual @ residual, 2 * residual @ X
+
+    return cost
+
+
+def test_a_float32_start_sets_no_precision():
+    single = gdfast.minimize(rosenbrock, np.array([-1.25, 1], np.float32))
+    assert_array_equal(single.x, gdfast.minimize(rosenbrock, [-1.25, 1]).x, strict=True)
+    steps = gdfast.minimize(
+        bowl, np.zeros(2, np.float32), learning_rate=0.1, tol=None, max_epochs=9
+    )
+    assert steps.x.dtype == np.float32
+
+
+def test_a_float32_cost_converges_at_its_own_rounding():
+    X, y = (part.astype(np.float32) for part in problem(n=200))
+    result = gdfast.minimize(squares(X, y), np.zeros(5))
+    assert result.converged
+    assert_allclose(result.loss, np.linalg.lstsq(X, y, rcond=None)[1][0], rtol=1e-5)
+
+
 @pytest.mark.parametrize("x0", [0.0, [0, 1], np.zeros((2, 3)), np.zeros(4, np.float32), [3.0]])
 def test_any_shape_of_x0(x0):
     result = gdfast.minimize(bowl, x0, record="epoch")

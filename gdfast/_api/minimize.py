@@ -62,8 +62,10 @@ def minimize(
     driver.plan_record(function.steps_per_epoch, function.start.size)
     schedule = None if is_automatic(learning_rate) else as_schedule(learning_rate)
     rng = _checks.generator(random_state) if by_rows and _checks.flag("shuffle", shuffle) else None
+    is_textbook = schedule is not None or optimizer is not None or by_rows
+    outward = partial(function.outward, dtype=function.dtype if is_textbook else None)
     with descending():
-        if schedule is None and optimizer is None and not by_rows:
+        if not is_textbook:
             epochs = quasi_newton(function, function.start, Convergence(limit or 0.0))
             epochs = without_stopping(epochs) if limit is None else epochs
         else:
@@ -80,7 +82,7 @@ def minimize(
             epochs = run_epochs(method, driver.max_epochs, check)
         return driver.follow(
             epochs,
-            finish=lambda x, outcome: MinimizeResult(**vars(outcome), x=function.outward(x)),
+            finish=lambda x, outcome: MinimizeResult(**vars(outcome), x=outward(x)),
             publish=lambda xs: xs.reshape(len(xs), *function.shape),
-            validate=validation and (lambda x: float(validation(function.outward(x)))),
+            validate=validation and (lambda x: float(validation(outward(x)))),
         )

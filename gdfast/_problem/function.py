@@ -13,6 +13,7 @@ from gdfast._data.validation import FLOAT64, as_float64, as_floats
 from gdfast._types import EPSILON, Array, Point, Shuffler
 
 BATCHES_PER_ORDER = 4096  # shuffled at a time
+FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
 
 
 class Function:
@@ -29,15 +30,15 @@ class Function:
             raise ValueError("x0 is empty")
         self.shape = start.shape
         self.start = start.flatten()
-        self.dtype = np.dtype(
+        self.dtype = np.dtype(  # of textbook steps
             np.float32 if getattr(x0, "dtype", None) == np.float32 else np.float64
         )
         self.epsilon = EPSILON  # of the coarsest numbers that the cost has been seen to use
         self.saw_nan = False
 
-    def outward(self, x: Array) -> Array:
+    def outward(self, x: Array, dtype: Any = None) -> Array:
         """A copy, which the caller may keep or change."""
-        return x.astype(self.dtype).reshape(self.shape)
+        return np.array(x, dtype).reshape(self.shape)
 
     def batches(self, rng: Shuffler) -> Iterator[tuple[Array, ...]]:
         if not self.by_rows:
@@ -53,17 +54,20 @@ class Function:
             raise TypeError(f"fun must return (value, gradient); got {type(answer).__name__}")
         value = answer[0]
         gradient = as_floats("the gradient from fun", answer[1])
+        epsilon = FLOAT32_EPSILON if gradient.itemsize == 4 else EPSILON
         if not isinstance(value, float):
             value = as_floats("the value from fun", value)
             if value.size != 1:
                 raise ValueError(f"fun must return one value; got shape {value.shape}")
+            if value.itemsize == 4:
+                epsilon = FLOAT32_EPSILON
             value = value.item()
         if gradient.shape != self.shape:
             raise ValueError(
                 f"fun returned a gradient of shape {gradient.shape}, but x0 has shape {self.shape}"
             )
-        if gradient.itemsize == 4 or self.dtype.itemsize == 4:
-            self.epsilon = float(np.finfo(np.float32).eps)
+        if epsilon > self.epsilon and x.itemsize == 8:  # float32 in would explain float32 out
+            self.epsilon = epsilon
         return float(value), gradient.ravel()
 
     def whole(self, x: Array) -> Point:

@@ -3,7 +3,7 @@ import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import problem
-from scipy.optimize import rosen, rosen_der
+from scipy.optimize import linprog, rosen, rosen_der
 
 import gdfast
 from gdfast.optimizers import Adam, Momentum
@@ -57,6 +57,78 @@ def test_a_float32_cost_converges_at_its_own_rounding():
     result = gdfast.minimize(squares(X, y), np.zeros(5))
     assert result.converged
     assert_allclose(result.loss, np.linalg.lstsq(X, y, rcond=None)[1][0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("x0", [[100.0], [300.0, -150, 20, 220]])
+def test_a_high_start_loosens_nothing(x0):
+    result = gdfast.minimize(lambda x: (np.cosh(x).sum(), np.sinh(x)), x0)
+    assert result.converged
+    assert result.loss - len(x0) <= result.gap + 1e-14 <= 1e-8 * result.loss
+
+
+@pytest.mark.parametrize("size", [3, 40, 400])
+def test_parameters_in_any_units(size):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2 * size, size)) + 3
+    y = rng.normal(size=2 * size)
+    result = gdfast.minimize(squares(X * np.geomspace(1e-8, 1e8, size), y), np.zeros(size))
+    assert result.converged
+    assert_allclose(result.loss, np.linalg.lstsq(X, y, rcond=None)[1][0], rtol=1e-8)
+
+
+def test_a_wall_hides_no_slope_beyond_it():
+    def cost(x):
+        wall = np.exp(-1e16 * x)
+        return (wall + (x - 1) ** 2 + 1).sum(), 2 * (x - 1) - 1e16 * wall
+
+    assert_allclose(gdfast.minimize(cost, [2.5e-15]).x, 1, rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", [2, 2000])
+@pytest.mark.parametrize("start", [0.0, 1.0])
+def test_a_saddle_is_left(start, size):
+    def cost(x):
+        well = x[0] ** 2 - 1
+        return well**2 + x[1:] @ x[1:], np.append(4 * x[0] * well, 2 * x[1:])
+
+    result = gdfast.minimize(cost, np.append(0.0, np.full(size - 1, start)))
+    assert result.converged and result.loss < 1e-20
+
+
+@pytest.mark.parametrize("size", [2, 500])
+@pytest.mark.parametrize("best", [0, 3])
+@pytest.mark.parametrize("power", [2, 4])
+def test_a_minimum_of_zero(power, best, size):
+    def cost(x):
+        return ((x - best) ** power).sum(), power * (x - best) ** (power - 1)
+
+    result = gdfast.minimize(cost, np.linspace(-2, 1.3, size))
+    assert result.converged and result.n_epochs < 400
+    assert_allclose(result.x, best, rtol=1e-13)
+
+
+def test_a_zero_that_is_lost_in_the_costs_own_rounding():
+    result = gdfast.minimize(lambda x: ((np.cosh(x) - 1).sum(), np.sinh(x)), [1.3, -2])
+    assert result.converged and result.loss < 1e-15
+
+
+def test_a_parameter_that_the_cost_ignores_stays_put():
+    result = gdfast.minimize(lambda x: ((x[0] - 1) ** 2 + 1, np.array([2 * x[0] - 2, 0])), [3, 2])
+    assert result.converged
+    assert_allclose(result.x, [1, 2])
+
+
+@pytest.mark.parametrize("size", [1, 3, 10])
+def test_a_kink_is_no_minimum(size):
+    rng = np.random.default_rng(size)
+    X = rng.normal(size=(100, size))
+    y = X.sum(axis=1) + rng.normal(size=100)
+    result = gdfast.minimize(
+        lambda w: (np.abs(X @ w - y).sum(), np.sign(X @ w - y) @ X), np.zeros(size)
+    )
+    assert result.converged
+    least = -linprog(-y, A_eq=X.T, b_eq=np.zeros(size), bounds=(-1, 1)).fun
+    assert_allclose(result.loss, least, rtol=1e-8)
 
 
 @pytest.mark.parametrize("x0", [0.0, [0, 1], np.zeros((2, 3)), np.zeros(4, np.float32), [3.0]])

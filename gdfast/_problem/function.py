@@ -14,6 +14,10 @@ from gdfast._types import EPSILON, Array, Point, Shuffler
 
 BATCHES_PER_ORDER = 4096  # shuffled at a time
 FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
+# Below these, a value's last digits are lost to underflow.
+TINY = float(np.finfo(np.float64).tiny) / EPSILON
+FLOAT32_TINY = float(np.finfo(np.float32).tiny) / FLOAT32_EPSILON
+VANISHED = 1e-3  # of its largest size: a parameter this small may be on its way to 0
 
 
 class Function:
@@ -34,7 +38,9 @@ class Function:
             np.float32 if getattr(x0, "dtype", None) == np.float32 else np.float64
         )
         self.epsilon = EPSILON  # of the coarsest numbers that the cost has been seen to use
+        self.tiny = TINY
         self.saw_nan = False
+        self.n_passes = 0
 
     def outward(self, x: Array, dtype: Any = None) -> Array:
         """A copy, which the caller may keep or change."""
@@ -68,10 +74,12 @@ class Function:
             )
         if epsilon > self.epsilon and x.itemsize == 8:  # float32 in would explain float32 out
             self.epsilon = epsilon
+            self.tiny = FLOAT32_TINY
         return float(value), gradient.ravel()
 
     def whole(self, x: Array) -> Point:
         """The cost over all the rows."""
+        self.n_passes += 1
         if self.by_rows:
             value = 0.0
             gradient = np.zeros(x.shape)

@@ -206,6 +206,32 @@ def test_mini_batches_at_the_automatic_rate(optimizer):
     assert cost(result.x)[0] <= 1.0001 * reference.least_squares(X, y)
 
 
+@pytest.mark.parametrize("start", [1.0, 1e30])
+@pytest.mark.parametrize(("best", "least"), [(0, 0), (3, 0), (0, 1), (3, 1)])
+def test_textbook_steps_end_at_the_minimum_from_any_height(best, least, start):
+    def cost(x):
+        return least + ((x - best) ** 2).sum(), 2 * (x - best)
+
+    result = gdfast.minimize(cost, [start], learning_rate=0.1)
+    assert result.converged and result.n_epochs < 500
+    assert result.loss - least <= result.gap * (1 + 1e-6) + 1e-15 * least
+    assert abs(result.x[0] - best) <= (1e-4 if least else 1e-12 * (best or start))
+
+
+def test_float32_steps_converge_on_a_minimum_of_zero():
+    assert gdfast.minimize(bowl, np.zeros(2, np.float32), learning_rate=0.1).converged
+
+
+def test_an_epoch_that_is_undone_loosens_nothing():
+    units = np.array([1e-6, 1e6])
+
+    def cost(x):
+        return np.cosh(x / units).sum(), np.sinh(x / units) / units
+
+    with pytest.warns(gdfast.ConvergenceWarning):
+        gdfast.minimize(cost, 20 * units, optimizer=Momentum(), max_epochs=200)
+
+
 def test_validation_and_callback():
     result = gdfast.minimize(bowl, [0.0], learning_rate=0.05, validation=lambda x: abs(x[0] - 1))
     assert result.stop_reason == "validation"

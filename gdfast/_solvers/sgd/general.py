@@ -5,19 +5,22 @@ from itertools import islice
 
 import numpy as np
 
-from gdfast._core import dot
-from gdfast._problem.function import Function, require_finite
+from gdfast._core import dot, kernels
+from gdfast._problem.function import FLOAT32_EPSILON, VANISHED, Function, require_finite
 from gdfast._solvers.sgd.calibration import POWER_STEPS
 from gdfast._solvers.sgd.loop import GradientMethod
 from gdfast._solvers.sgd.steps import AutomaticStepSize, StepSize
 from gdfast._solvers.trace import Epoch
-from gdfast._types import Array, Shuffler
+from gdfast._types import EPSILON, Array, Shuffler
 from gdfast.optimizers import PLAIN, Optimizer
 from gdfast.schedules import Schedule
 
 BATCHES_PROBED = 8  # for the steepest curvature
 PROBE_DISTANCE = 1e-3  # of x's length: far above rounding, even in float32
 PARAMETER_SIZE = 0.2  # assumed, for the automatic rate of the adaptive optimizers
+# Of a parameter. A step that is a small share of the way is lost to rounding well before the end.
+RESOLUTION = 1024 * EPSILON
+FLOAT32_RESOLUTION = 4 * FLOAT32_EPSILON  # enough for rates down to a tenth of the best
 
 
 class FunctionSteps(GradientMethod):
@@ -43,6 +46,9 @@ class FunctionSteps(GradientMethod):
         self.state = optimizer.init(self.x)
         self.known: tuple[float, Array] | None = None  # the full batch's answer at x
         self.last_value = math.nan
+        self.resolution = FLOAT32_RESOLUTION if self.x.itemsize == 4 else RESOLUTION
+        self.largest = np.abs(self.start)  # that each parameter has been seen to be
+        self.n_epochs = 0
         if schedule is None:
             self.step_size = AutomaticStepSize(
                 self.safe_rate(), max_epochs, function.steps_per_epoch
@@ -84,18 +90,42 @@ class FunctionSteps(GradientMethod):
             loss, gradient = function(self.x)
             self.known = loss, gradient.copy()
         steps = np.reshape(recorded, (-1, self.x.size)) if self.record_steps else None
-        return Epoch(self.x.astype(np.float64), loss, steps=steps)
+        x = self.x.astype(np.float64)
+        self.n_epochs += 1
+        # Ever more rarely, to keep the epochs cheap. A step that has blown up sets no size.
+        if self.n_epochs.bit_count() == 1 and loss <= self.start_loss:
+            np.fmax(self.largest, np.abs(x), out=self.largest)
+        self.floor = self._floor(x, loss, np.ascontiguousarray(gradient, np.float64))
+        return Epoch(x, loss, steps=steps)
+
+    def _floor(self, x: Array, loss: float, gradient: Array) -> float:
+        """What the last digits of x are worth.
+
+        Steps never arrive at 0. Where the cost is 0 there, the digits are those of earlier sizes.
+        """
+        floor = self._last_digits(x, loss, gradient)
+        if floor < loss <= EPSILON * kernels.product_of_sizes(self.largest, gradient):
+            zeroed = self.function.whole(np.where(np.abs(x) <= VANISHED * self.largest, 0.0, x))
+            if abs(zeroed.value) <= self._last_digits(*zeroed):
+                return 2 * loss  # which leaves room for the check's own gap
+        return floor
+
+    def _last_digits(self, x: Array, loss: float, gradient: Array) -> float:
+        sizes = kernels.product_of_sizes(x, gradient)
+        # The coarser digits of float32 steps excuse only a cost that is 0 but for them.
+        resolution = self.resolution if abs(loss) <= self.resolution * sizes else RESOLUTION
+        return resolution * sizes + self.function.tiny if math.isfinite(sizes) else 0.0
 
     def _note_start(self, value: float, gradient: Array) -> None:
         require_finite(value, gradient, "at x0")
         self.start_loss = value
         self.baseline = abs(value) + _length(gradient)  # a cost can be 0 by chance
-        self.floor = max(1e-18, self.function.epsilon**2) * abs(value)
 
     def restart(self, params: Array) -> None:
         self.x[:] = params
         self.state.moments[:] = 0.0
         self.known = None
+        self.floor = 0.0  # it was that of the epoch which is being undone
 
     def explain_non_finite(self, loss: float) -> None:
         # A NaN that follows a soaring cost is divergence; one out of the blue is a fault.

@@ -159,3 +159,27 @@ def test_repr_is_one_short_line():
 def test_progress_draws_a_bar(capsys):
     gdfast.fit(*problem(), method="stochastic", max_epochs=7, tol=None, progress=True)
     assert "7/7" in capsys.readouterr().err
+
+
+@textbook
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        gdfast.schedules.Linear(0.02, 10),
+        gdfast.schedules.Cosine(0.02, 10, final=1e-12),
+        gdfast.schedules.Exponential(0.02, 0.5),
+        gdfast.schedules.Step(0.02, 2, 0.1),
+        gdfast.schedules.InverseScaling(0.02, 3),
+        gdfast.schedules.Warmup(gdfast.schedules.Linear(0.02, 10), 3),
+        lambda step: 0.02 * (step < 5),
+    ],
+)
+def test_a_schedule_that_ran_down_is_named(method, schedule):
+    with pytest.warns(gdfast.ConvergenceWarning, match="schedule ended .* fell from 0.02 to"):
+        gdfast.fit(*problem(), method=method, learning_rate=schedule, max_epochs=50)
+
+
+def test_divergence_names_the_highest_rate_of_a_schedule():
+    schedule = gdfast.schedules.Linear(50.0, 20)
+    with pytest.raises(gdfast.DivergenceError, match="rate 50 is too large"):
+        gdfast.fit(*problem(), method="stochastic", learning_rate=schedule)

@@ -135,7 +135,8 @@ def _judge(
     loss = epoch.loss
     change = loss - losses[-2] if len(losses) > 1 else math.inf
     if has_diverged(loss, method.baseline, is_last, method.is_monotone and change > 0):
-        return divergence(loss, len(losses), method.step_size.last_rate, method.safe_rate())
+        rate = method.step_size.top_rate or method.step_size.last_rate
+        return divergence(loss, len(losses), rate, method.safe_rate())
     if check is None:
         return None
     if loss < method.separation_level:
@@ -155,11 +156,18 @@ def _judge(
 
 def _advice(method: GradientMethod, recent: list[float]) -> str:
     rate = method.step_size.last_rate
+    top = method.step_size.top_rate
     if not method.step_size.is_automatic:
-        if rate < TINY_RATE * (safe := method.safe_rate()):
+        safe = method.safe_rate()
+        if top < TINY_RATE * safe:
             return (
-                f"the learning rate {rate:.3g} is too small to reach the minimum. Raise it "
-                f'towards {safe:.2g}, or use learning_rate="auto"'
+                f"the learning rate, at most {top:.3g}, is too small to reach the minimum. Raise "
+                f'it towards {safe:.2g}, or use learning_rate="auto"'
+            )
+        if rate < TINY_RATE * safe:
+            return (
+                f"the schedule ended before the minimum: its rate fell from {top:.3g} to "
+                f'{rate:.3g}. Let it decay more slowly, or use learning_rate="auto"'
             )
         if recent != sorted(recent, reverse=True):
             return (

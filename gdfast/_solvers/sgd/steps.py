@@ -28,13 +28,15 @@ class StepSize:
         self.best = math.inf
         self.waited = 0
         self.last_rate = 0.0
+        self.top_rate = 0.0
 
     def rates(self, first: int, count: int) -> Array:
         rates = self.schedule.span(first, count)
+        is_steady = rates.strides == (0,)
         if self.factor != 1:
-            is_steady = rates.strides == (0,)
             rates = repeated(self.factor * rates[0], count) if is_steady else self.factor * rates
         self.last_rate = float(rates[-1])
+        self.top_rate = max(self.top_rate, self.last_rate if is_steady else rates[rates.argmax()])
         return rates
 
     def observe(self, loss: float) -> None:

@@ -114,7 +114,7 @@ def advanced(
     ):
         if sgd.schedule is not None:
             rate = safe_rate(problem, frame, curvature, batch_size)
-            termination = divergence(new.loss, 1, step_size.last_rate, rate / BACK_OFF)
+            termination = divergence(new.loss, 1, step_size.top_rate, rate / BACK_OFF)
             raise DivergenceError(termination.advice, None, termination.safe_rate)
         new.loss = before
         new.ceiling /= BACK_OFF

@@ -183,3 +183,17 @@ def test_divergence_names_the_highest_rate_of_a_schedule():
     schedule = gdfast.schedules.Linear(50.0, 20)
     with pytest.raises(gdfast.DivergenceError, match="rate 50 is too large"):
         gdfast.fit(*problem(), method="stochastic", learning_rate=schedule)
+
+
+@pytest.mark.parametrize("method", ["auto", "batch", "stochastic", "minibatch"])
+@pytest.mark.parametrize("run", [{}, {"l2": 0.1}, {"l1": 0.1}, {"fit_intercept": False}], ids=str)
+@pytest.mark.parametrize(
+    ("loss", "cause"),
+    [("logistic", "one class"), ("softmax", "one class"), ("poisson", "only zeros")],
+)
+def test_targets_that_leave_no_minimum_are_named(method, run, loss, cause):
+    X = np.random.default_rng(0).uniform(1, 2, (100, 3))
+    with pytest.warns(gdfast.ConvergenceWarning, match=cause) as caught:
+        result = gdfast.fit(X, np.zeros(100), loss=loss, method=method, random_state=0, **run)
+    assert result.stop_reason == "no_minimum"
+    assert "l2" not in str(caught[0].message)

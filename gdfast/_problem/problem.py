@@ -127,7 +127,7 @@ class Problem:
         """A cost below this shows that it has no finite minimum."""
         targets = self.source.targets
         misclassified_row = math.log(2) * targets.lightest / targets.weight  # costs at least this
-        if self.fit_intercept and self.loss.lacks_minimum(targets):
+        if (self.fit_intercept or self.penalty.is_zero) and self.loss.lacks_minimum(targets):
             return misclassified_row
         if self.loss.reaches_zero or not self.loss.nonnegative or not self.penalty.is_zero:
             return -math.inf

@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from gdfast import _checks
+from gdfast._problem.problem import Problem
 
 DEFAULT_TOL = 1e-8  # half of float64's digits
 
@@ -21,9 +22,22 @@ class Termination(NamedTuple):
 
 SEPARABLE = Termination(
     "no_minimum",
-    "the cost has no finite minimum: the classes are separable, or y holds one class or only "
-    "zeros, so the parameters would grow for ever. For separable classes, set l2 above 0",
+    "the cost has no finite minimum: the classes are separable, so the coefficients would grow "
+    "for ever. Set l2 above 0",
 )
+
+
+def no_minimum(problem: Problem) -> Termination:
+    """For a cost below `problem.separation_level()`."""
+    if not problem.loss.lacks_minimum(problem.source.targets):
+        return SEPARABLE
+    fault = "one class" if problem.loss.classifies else "only zeros"
+    wanted = "of another class" if problem.loss.classifies else "with a count above 0"
+    return Termination(
+        "no_minimum",
+        f"the cost has no finite minimum: y holds {fault} (in the rows with a weight above 0), so "
+        f"the scores would grow for ever. Check y, and add rows {wanted}",
+    )
 
 
 class Convergence(NamedTuple):

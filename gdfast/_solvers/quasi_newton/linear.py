@@ -9,7 +9,7 @@ import numpy as np
 
 from gdfast._core import dot, kernels
 from gdfast._problem.problem import Problem
-from gdfast._solvers.convergence import DEFAULT_TOL, SEPARABLE, Termination
+from gdfast._solvers.convergence import DEFAULT_TOL, Termination, no_minimum
 from gdfast._solvers.precondition.policy import PreconditionerPolicy
 from gdfast._solvers.quasi_newton.loop import CAUTION, DescentMethod, Proposal, Rounding
 from gdfast._solvers.quasi_newton.masking import unmask
@@ -57,7 +57,7 @@ class SubsampledNewton(DescentMethod):
         return Point(x, *self.problem.value_and_gradient(x))
 
     def lacks_minimum(self, point: Point) -> Termination | None:
-        return SEPARABLE if point.value < self.separation_level else None
+        return no_minimum(self.problem) if point.value < self.separation_level else None
 
     def stalled(self, point: Point) -> Termination:
         return stalled(self.problem)

@@ -5,7 +5,7 @@ import numpy as np
 from gdfast._core import kernels
 from gdfast._problem.transform import centred, uncentred
 from gdfast._solvers import auto
-from gdfast._solvers.convergence import Convergence
+from gdfast._solvers.convergence import Convergence, Termination, no_minimum
 from gdfast._solvers.newton import NewtonSolver
 from gdfast._solvers.sgd.calibration import Calibration, unscaled
 from gdfast._solvers.sgd.loop import ConvergenceCheck, GradientMethod, run_epochs
@@ -48,6 +48,13 @@ class _LinearMethod(GradientMethod):
 
     def safe_rate(self) -> float:
         return self.calibration.safe_rate()
+
+    def lacks_minimum(self, loss: float, is_last: bool) -> Termination | None:
+        problem = self.problem
+        is_sure = problem.fit_intercept and problem.loss.lacks_minimum(problem.source.targets)
+        if loss < self.separation_level or (is_last and is_sure):
+            return no_minimum(problem)
+        return None
 
     def scale(self, epoch: Epoch) -> float:
         return self.problem.scale(epoch.params, epoch.loss)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from gdfast._solvers.convergence import SEPARABLE, Convergence, Termination
+from gdfast._solvers.convergence import Convergence, Termination
 from gdfast._solvers.sgd.steps import StepSize
 from gdfast._solvers.trace import Details, Epoch, Solver
 from gdfast._types import Array
@@ -74,7 +74,6 @@ class GradientMethod(ABC):
     step_size: StepSize
     start: Array
     is_monotone = False  # at any stable rate, every step would lower the cost
-    separation_level = -math.inf
     start_loss: float
     baseline: float  # the size of a cost that has not been descended
     floor: float  # an excess that counts as none, where the minimum is 0
@@ -92,6 +91,9 @@ class GradientMethod(ABC):
     @abstractmethod
     def explain_non_finite(self, loss: float) -> None:
         """Raise an error if the input is to blame, and not the rate."""
+
+    def lacks_minimum(self, loss: float, is_last: bool) -> Termination | None:
+        return None
 
     def scale(self, epoch: Epoch) -> float:
         """What `tol` is a part of."""
@@ -139,8 +141,8 @@ def _judge(
         return divergence(loss, len(losses), rate, method.safe_rate())
     if check is None:
         return None
-    if loss < method.separation_level:
-        return SEPARABLE
+    if termination := method.lacks_minimum(loss, is_last):
+        return termination
     scale = method.scale(epoch)
     is_flat = abs(change) <= check.convergence.allowed(scale, method.floor)
     if (is_flat or is_last) and (

@@ -10,6 +10,9 @@ from reference import cost_of, parameters, problem
 from scipy.special import softmax
 
 import gdfast
+from gdfast._solvers.convergence import Termination
+from gdfast._solvers.sgd.loop import ConvergenceCheck
+from gdfast._solvers.trace import Epoch
 
 methods = pytest.mark.parametrize("method", reference.METHODS)
 textbook = pytest.mark.parametrize("method", reference.METHODS[1:])
@@ -197,3 +200,20 @@ def test_targets_that_leave_no_minimum_are_named(method, run, loss, cause):
         result = gdfast.fit(X, np.zeros(100), loss=loss, method=method, random_state=0, **run)
     assert result.stop_reason == "no_minimum"
     assert "l2" not in str(caught[0].message)
+
+
+@textbook
+@pytest.mark.parametrize("rate", ["auto", 1e-6])
+@pytest.mark.filterwarnings("ignore::gdfast.ConvergenceWarning")
+def test_the_gap_of_a_textbook_method_is_its_excess(method, rate):
+    X, y = problem()
+    result = gdfast.fit(X, y, method=method, learning_rate=rate, max_epochs=500, random_state=0)
+    excess = result.loss - gdfast.fit(X, y).loss
+    assert excess - 1e-14 <= result.gap <= excess + 1e-4 * result.loss
+
+
+def test_a_loose_probe_grants_no_verdict():
+    def probe(params, convergence):
+        yield Epoch(params, 1.0, Termination("converged", gap=0.01))
+
+    assert ConvergenceCheck(probe, 1e-4).confirm(np.zeros(1), 1.0, 1.0, 0.0) is None

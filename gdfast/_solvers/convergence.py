@@ -13,7 +13,7 @@ class Termination(NamedTuple):
     reason: str
     advice: str = ""  # the cause and the fix, where the caller should hear of them
     safe_rate: float | None = None
-    gap: float = math.inf  # the bound on the excess cost, where the run converged
+    gap: float = math.inf  # the bound on the excess cost, where one is known
 
     @property
     def converged(self) -> bool:

@@ -14,9 +14,15 @@ FAR_WORSE = 100.0  # at the end of a noisy run
 WORSE = 2.0  # at the end of a run whose every stable step lowers the cost
 PROBE_TOL = 0.1  # of the run's own
 MOST_PROBE_PASSES = 2000  # a fifth of the default solver's own limit
+SPARE_SHARE = 0.1  # of a failed run's epochs, for the probe to find the gap or the cause
 ROUNDING = 2e-15  # of a cost, relative to it
 TINY_RATE = 0.01  # of the safe one
 RECENT_EPOCHS = 8  # over which a cost that does not fall steadily has failed to settle
+UNPROVED = Termination(
+    "max_epochs",
+    "the cost is near its minimum, but could not be shown to be within tol of it. Raise tol, or "
+    'use method="auto"',
+)
 
 
 def has_diverged(loss: float, baseline: float, is_last: bool, is_monotone: bool) -> bool:
@@ -51,21 +57,31 @@ class ConvergenceCheck:
         self.lowest = math.inf
         self.termination: Termination | None = None  # the probe's
 
-    def confirm(self, params: Array, loss: float, scale: float, floor: float) -> Termination | None:
+    def confirm(
+        self, params: Array, loss: float, scale: float, floor: float, spare_passes: int = 0
+    ) -> Termination | None:
+        """The probe may go on for `spare_passes` after it has refuted the run, to learn more."""
         tol = self.convergence.tol
         self.probe = self.probe or self.start_probe(params, Convergence(PROBE_TOL * tol))
         allowed = self.convergence.allowed(scale, floor)
         while self.termination is None and self.passes < MOST_PROBE_PASSES:
-            if loss - self.lowest > allowed:
+            if loss - self.lowest > allowed and (spare_passes := spare_passes - 1) < 0:
                 return None
             epoch = next(self.probe)
             self.passes += 1
             self.lowest = epoch.loss
             self.termination = epoch.termination
-        if self.termination is None or not self.termination.converged:
+        if self.termination is None or loss - self.lowest > allowed:
             return None
-        probe_gap = min(self.termination.gap, PROBE_TOL * allowed)
-        return self.convergence.judge(loss - self.lowest + probe_gap, scale, floor)
+        is_out_of_reach = self.termination.gap > PROBE_TOL * allowed  # rounding stopped the probe
+        convergence = self.convergence.relaxed() if is_out_of_reach else self.convergence
+        return convergence.judge(self.gap(loss), scale, floor)
+
+    def gap(self, loss: float) -> float:
+        """A bound on this cost's excess, once the probe has converged."""
+        if self.termination is None or not self.termination.converged:
+            return math.inf
+        return max(loss - self.lowest + self.termination.gap, 0.0)
 
 
 class GradientMethod(ABC):
@@ -121,7 +137,8 @@ def run_epochs(method: GradientMethod, max_epochs: int, check: ConvergenceCheck 
             method.explain_non_finite(epoch.loss)
         losses.append(epoch.loss)
         termination = _judge(method, epoch, losses, len(losses) >= max_epochs, check)
-        details = Details(step=step_size.last_rate, events=events)
+        gap = math.inf if termination is None else termination.gap
+        details = Details(gap, step_size.last_rate, events=events)
         yield Epoch(epoch.params, epoch.loss, termination, details, epoch.steps, method.start)
         step_size.observe(epoch.loss)
         epoch = method.run_epoch()
@@ -144,16 +161,20 @@ def _judge(
     if termination := method.lacks_minimum(loss, is_last):
         return termination
     scale = method.scale(epoch)
-    is_flat = abs(change) <= check.convergence.allowed(scale, method.floor)
-    if (is_flat or is_last) and (
-        termination := check.confirm(epoch.params, method.true_loss(epoch), scale, method.floor)
-    ):
-        return termination
+    allowed = check.convergence.allowed(scale, method.floor)
+    is_flat = abs(change) <= allowed
+    if is_flat or is_last:
+        loss = method.true_loss(epoch)
+        spare_passes = int(SPARE_SHARE * len(losses)) if is_last else 0
+        if termination := check.confirm(epoch.params, loss, scale, method.floor, spare_passes):
+            return termination
     if not is_last:
         return None
-    if check.termination is not None and not check.termination.converged:
+    if check.termination is not None and check.termination.reason == "no_minimum":
         return check.termination
-    return Termination("max_epochs", _advice(method, losses[-RECENT_EPOCHS:]))
+    if check.termination is not None and loss - check.lowest <= allowed:
+        return UNPROVED if check.termination.converged else check.termination
+    return Termination("max_epochs", _advice(method, losses[-RECENT_EPOCHS:]), gap=check.gap(loss))
 
 
 def _advice(method: GradientMethod, recent: list[float]) -> str:

@@ -122,6 +122,10 @@ class Loss:
         """The second derivative to allow for in a rate. Only robust losses use `typical_loss`."""
         return 1.0
 
+    def typical_loss(self, spread: float) -> float:
+        """That of a constant model, where the targets are typically this far from it."""
+        return spread * spread / 2
+
     def row_curvatures(self, y: Array, curvature: float) -> Array | float:
         """The same for each row, where its target raises it."""
         return curvature
@@ -323,6 +327,10 @@ def _beyond(shape: RowLoss, block: Block) -> float:
 
 class _Robust(_Piecewise):
     is_robust = True
+
+    def typical_loss(self, spread: float) -> float:
+        shape = self.row_loss()
+        return spread * min(shape.high - shape.low, spread / (shape.width or 1e-300)) / 2
 
     def reduced(self, source: Source) -> Reduction:
         """As if wild targets lay nearer, which changes no gradient."""

@@ -217,3 +217,35 @@ def test_a_loose_probe_grants_no_verdict():
         yield Epoch(params, 1.0, Termination("converged", gap=0.01))
 
     assert ConvergenceCheck(probe, 1e-4).confirm(np.zeros(1), 1.0, 1.0, 0.0) is None
+
+
+def with_wild_targets(size):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 3))
+    y = X @ [1, 2, 3] + rng.normal(size=1000)
+    y[::10] = size
+    return X, y
+
+
+@textbook
+@pytest.mark.parametrize("loss", [gdfast.losses.Huber(), gdfast.losses.Quantile()], ids=str)
+@pytest.mark.parametrize(
+    "run",
+    [
+        {},
+        {"optimizer": gdfast.optimizers.Adam()},
+        {"learning_rate": gdfast.schedules.ReduceOnPlateau(0.05, threshold=1e-3)},
+    ],
+    ids=str,
+)
+def test_how_wild_a_target_is_changes_no_step(method, loss, run):
+    run = {"loss": loss, "method": method, "tol": None, "max_epochs": 40, "random_state": 0, **run}
+    mild, wild = (gdfast.fit(*with_wild_targets(size), **run) for size in (1e3, 1e15))
+    assert wild.coef == pytest.approx(mild.coef, rel=1e-6)
+    assert wild.loss > 1e13
+
+
+def test_wild_targets_hide_no_divergence():
+    run = {"method": "stochastic", "learning_rate": 1e3, "max_epochs": 5, "random_state": 0}
+    with pytest.raises(gdfast.DivergenceError):
+        gdfast.fit(*with_wild_targets(1e12), loss=gdfast.losses.Huber(), **run)

@@ -138,7 +138,15 @@ class Calibration:
     @cached_property
     def constant_loss(self) -> float:
         theta = self.problem.constant_model()
-        return self.problem.scale(theta, self.problem.value(theta))
+        return self.typical_loss(theta, self.problem.value(theta))
+
+    def typical_loss(self, theta: Array, value: float) -> float:
+        """The cost without what outliers add. Ties in y, which it may fit, do not shrink it."""
+        problem = self.problem
+        scale = problem.scale(theta, value)
+        if not problem.loss.is_robust:
+            return scale
+        return max(scale, min(value, problem.loss.typical_loss(problem.reduction.spread)))
 
     @cached_property
     def curvature(self) -> float:
@@ -182,7 +190,8 @@ class Calibration:
         loss = self.problem.loss
         targets = self.problem.source.targets
         if not loss.scores_like_y:
-            return EXACT_FIT**2
+            # Large counts raise the curvature, but must add no more than their rounding.
+            return EXACT_FIT**2 * min(self.curvature, 1.0) + self.curvature * (64 * EPSILON) ** 2
         spread = min(targets.high - targets.low, self.problem.reduction.spread)
         error = EXACT_FIT * spread + 64 * EPSILON * self.problem.target_size()
         return error * error if loss.is_smooth else error
@@ -194,6 +203,8 @@ class Calibration:
             self.raw_problem.refuse_non_finite()
         if not problem.loss.nonnegative:  # such a cost can be 0 by chance
             return abs(loss) + self.curvature
+        loss = self.typical_loss(start, loss)
         if start.any() and self.sgd.schedule is not None:  # a good init sets no standard
-            loss = max(loss, problem.value(problem.zeros()))
+            zeros = problem.zeros()
+            loss = max(loss, self.typical_loss(zeros, problem.value(zeros)))
         return loss + self.floor()

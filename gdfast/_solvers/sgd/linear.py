@@ -45,6 +45,7 @@ class _LinearMethod(GradientMethod):
     def note_start(self, loss: float) -> None:
         self.start_loss = loss
         self.baseline = self.calibration.baseline(self.start, loss)
+        self.outlying_loss = max(loss - self.baseline, 0.0)
 
     def safe_rate(self) -> float:
         return self.calibration.safe_rate()

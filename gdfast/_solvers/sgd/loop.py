@@ -85,11 +85,12 @@ class ConvergenceCheck:
 
 
 class GradientMethod(ABC):
-    """What the loop needs to know of a method. The first epoch sets the last three attributes."""
+    """What the loop needs to know of a method. The first epoch sets the last four attributes."""
 
     step_size: StepSize
     start: Array
     is_monotone = False  # at any stable rate, every step would lower the cost
+    outlying_loss = 0.0  # what wild targets add to every cost
     start_loss: float
     baseline: float  # the size of a cost that has not been descended
     floor: float  # an excess that counts as none, where the minimum is 0
@@ -140,7 +141,8 @@ def run_epochs(method: GradientMethod, max_epochs: int, check: ConvergenceCheck 
         gap = math.inf if termination is None else termination.gap
         details = Details(gap, step_size.last_rate, events=events)
         yield Epoch(epoch.params, epoch.loss, termination, details, epoch.steps, method.start)
-        step_size.observe(epoch.loss)
+        if step_size.plateau is not None:
+            step_size.observe(epoch.loss, method.scale(epoch))
         epoch = method.run_epoch()
 
 
@@ -153,7 +155,8 @@ def _judge(
 ) -> Termination | None:
     loss = epoch.loss
     change = loss - losses[-2] if len(losses) > 1 else math.inf
-    if has_diverged(loss, method.baseline, is_last, method.is_monotone and change > 0):
+    is_rising = method.is_monotone and change > 0
+    if has_diverged(loss - method.outlying_loss, method.baseline, is_last, is_rising):
         rate = method.step_size.top_rate or method.step_size.last_rate
         return divergence(loss, len(losses), rate, method.safe_rate())
     if check is None:

@@ -39,11 +39,11 @@ class StepSize:
         self.top_rate = max(self.top_rate, self.last_rate if is_steady else rates[rates.argmax()])
         return rates
 
-    def observe(self, loss: float) -> None:
-        if self.plateau is None:
-            return
+    def observe(self, loss: float, scale: float) -> None:
+        """`scale` is what the plateau's threshold is a part of."""
+        assert self.plateau is not None
         self.waited += 1
-        if self.best - loss > self.plateau.threshold * abs(loss):
+        if self.best - loss > self.plateau.threshold * scale:
             self.best = loss
             self.waited = 0
         if self.waited >= self.plateau.patience:

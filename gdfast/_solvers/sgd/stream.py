@@ -120,7 +120,9 @@ def advanced(
         new.ceiling /= BACK_OFF
         return StreamUpdate(new, None)
     if step_size.plateau is not None:
-        step_size.observe(new.loss)
+        reduced = problem.reduced()  # each chunk has a constant of its own
+        scale = reduced.scale(reported, reduced.value(reported))
+        step_size.observe(scale, scale)
         new.plateau = step_size.factor, step_size.best, step_size.waited
     new.theta = state.current()
     new.reported = reported

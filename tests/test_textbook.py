@@ -186,3 +186,16 @@ def test_result_loss_is_the_cost_of_the_returned_parameters(method):
     X, y = problem()
     result = fit_quietly(X + 1000, y, method=method, l2=0.1, max_epochs=7)
     assert_allclose(result.loss, cost_of(result, X + 1000, y, l2=0.1), rtol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["batch", "stochastic", "minibatch"])
+@pytest.mark.parametrize("loss", ["hinge", gdfast.losses.Quantile(0.3)], ids=str)
+def test_l1_zeros_are_exact_at_a_kink(method, loss):
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(500, 20))
+    y = X[:, :3] @ [1, -2, 1] + rng.normal(size=500)
+    y = y > 0 if loss == "hinge" else y
+    is_zero = abs(gdfast.fit(X, y, loss=loss, l1=0.01, tol=1e-10).coef) < 1e-8
+    result = gdfast.fit(X, y, loss=loss, l1=0.01, method=method, random_state=0)
+    assert is_zero.any()
+    assert not result.coef[is_zero].any()

@@ -1,6 +1,6 @@
 # The parameters, and all else that gradient steps carry from one call to the next.
 #
-# Needs: runtime/checks, runtime/vector, runtime/arena, runtime/flat, matrix/layout,
+# Needs: runtime/checks, runtime/vector, runtime/arena, runtime/flat, matrix/layout, model/l1,
 #     sgd/update_rules, sgd/step.
 
 from libc.string cimport memcpy, memset
@@ -100,6 +100,20 @@ cdef class SGDState:
         if self.l1 > 0:
             self.position = numpy.array(self.weights)
             self.threshold = self.zeros()
+
+    def fade_threshold(self, double kept):
+        """Keep this share of the L1 threshold. No weight moves, and zeros keep what slack fits."""
+        cdef Py_ssize_t c, j
+        cdef double position, dropped
+        if kept == 0:
+            self.reset_threshold()
+        elif self.l1 > 0:
+            for c in range(self.k):
+                for j in range(self.d):
+                    position = self.position[c, j]
+                    dropped = (1 - kept) * self.threshold[c, j]
+                    self.position[c, j] = soft_threshold(position, dropped)
+                    self.threshold[c, j] -= dropped
 
     cpdef restart_average(self):
         self.total = self.zeros()

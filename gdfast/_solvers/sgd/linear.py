@@ -15,6 +15,8 @@ from gdfast._types import Array
 from gdfast.optimizers import PLAIN
 
 RECENCY = 6  # epoch e counts about as e^(RECENCY - 1) in the automatic average
+# Rows at a kink take turns on either side of it, so their noise outlasts an epoch.
+L1_MEMORY = 50  # epochs over which it may cancel before it moves a zero
 MOST_GROWTH = 1e4  # of a secant rate in one step, since rounding can hide a step's curvature
 RATE_RANGE = 1e30  # either way from the first, which keeps the steps finite
 
@@ -36,7 +38,10 @@ class _LinearMethod(GradientMethod):
         self.start = self.state.current()
         self.floor = calibration.floor()
         self.separation_level = problem.separation_level()
+        self.kept_threshold = 0.0
         if sgd.schedule is None:
+            if not problem.loss.is_smooth:
+                self.kept_threshold = 1 - 1 / L1_MEMORY
             rate = calibration.automatic_rate()
             self.step_size = AutomaticStepSize(rate, max_epochs, calibration.steps_per_epoch)
         else:
@@ -82,7 +87,7 @@ class _FullBatch(_LinearMethod):
         self.theta, self.loss, self.gradient = self._measure()
 
     def run_epoch(self) -> Epoch:
-        self.state.reset_threshold()
+        self.state.fade_threshold(self.kept_threshold)
         self._step()
         if not self.state.is_averaging:
             return Epoch(self.theta, self.loss, steps=self.theta[None])
@@ -144,6 +149,7 @@ class _MiniBatch(_LinearMethod):
         if self.averages_recent:
             self.state.restart_average()
         self.epochs_run += 1
+        self.state.fade_threshold(self.kept_threshold)
         return self.steps.take(watched)
 
     def _advance_and_measure(self) -> float:

@@ -106,7 +106,6 @@ class RowSteps:
             MOST_ROWS_PER_CALL,
         )
         total = 0.0
-        state.reset_threshold()
         for block, order, start, size in source.epoch_parts(
             batch_size, steps * batch_size, self.rng
         ):

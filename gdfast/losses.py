@@ -52,6 +52,7 @@ class Loss:
     constant_hessian: ClassVar[bool] = False  # the second derivative is 1 everywhere
     has_linear_parts: ClassVar[bool] = False  # where the second derivative is 0
     is_robust: ClassVar[bool] = False  # linear in large residuals
+    is_exponential: ClassVar[bool] = False  # its derivatives grow as exp(score)
     couples_outputs: ClassVar[bool] = False  # and adding the same to them all changes nothing
 
     def __init_subclass__(cls) -> None:
@@ -243,6 +244,7 @@ class Poisson(Loss):
     name = "poisson"
     target_rule = "non-negative"
     needs_positive_targets = True
+    is_exponential = True
     scores_like_y = False
 
     def reduced(self, source: Source) -> Reduction:

@@ -46,6 +46,7 @@ cdef inline void sum_batch(Epoch* epoch, Py_ssize_t size) noexcept nogil:
         load_tile(tile, epoch.order, epoch.start, count)
         matvec_tile(tile, layout, weights, tile.z)
         apply_loss(epoch.loss, tile, SLOPES)
+        temper_tile(epoch, epoch.start)
         rmatvec_tile(tile, layout, tile.z, epoch.gradient)
         epoch.start += count
     if epoch.centre != NULL:

@@ -155,6 +155,8 @@ cdef inline void lazy_slopes(
         lazy.slopes[0] = weighted(
             weight_of(table, row), row_terms(epoch.loss.kind, epoch.loss, z, y).slope
         )
+        if epoch.reach != NULL:
+            temper(epoch, epoch.start, lazy.slopes[0], lazy.slopes)
         return
     while done < size:
         tile.count = min(epoch.tile_rows, size - done)
@@ -162,6 +164,7 @@ cdef inline void lazy_slopes(
         for i in range(tile.count):
             score_row(epoch, lazy, values, columns, epoch.start + done + i, tile.z + i, variant)
         apply_loss(epoch.loss, tile, SLOPES)
+        temper_tile(epoch, epoch.start + done)
         copy_scores(tile, lazy.slopes + done * k, False)
         done += tile.count
 

@@ -86,7 +86,7 @@ cdef inline void step_through_tile(
     cdef double intercept = sgd.weights[place]
     cdef double free = sgd.metric[place]
     cdef double intercepts = 0
-    cdef double rate, z, scaled_slope
+    cdef double rate, z, slope, scaled_slope
     cdef double l2 = sgd.l2
     cdef double weight_scale = epoch.weight_scale
     cdef const double* rates = epoch.rates
@@ -100,9 +100,10 @@ cdef inline void step_through_tile(
     for i in range(count):
         rate = rates[i * rate_step]
         following = lines[min(i + 1, count - 1)]
-        scaled_slope = weighted(
-            rate * weight_scale * tile.weight[i], row_terms(kind, loss, z, tile.y[i]).slope
-        )
+        slope = row_terms(kind, loss, z, tile.y[i]).slope
+        scaled_slope = weighted(rate * weight_scale * tile.weight[i], slope)
+        if kind != SQUARED and epoch.reach != NULL:
+            temper(epoch, epoch.start + i, tile.weight[i] * slope, &scaled_slope)
         step.decay = splat(rate * l2)
         step.scaled_slope = splat(scaled_slope)
         if how == NO_FETCH:

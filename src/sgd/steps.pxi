@@ -105,10 +105,11 @@ def take_steps(
     SGDState state not None, Rows rows not None, LossFunction loss not None,
     const double[:] rates not None, *, Py_ssize_t batch_size, const Py_ssize_t[::1] order=None,
     Py_ssize_t start=0, double weight_scale=1, LossRequest request=None,
+    const double[::1] reach=None, double reach_factor=1,
 ):
     """Take one step for each rate, from position `start` of the order.
 
-    Returns the summed loss that `request` asks for, or 0.
+    With `reach`, steps go through `temper`. Returns the summed loss that `request` asks for, or 0.
     """
     cdef StepJob job
     cdef Epoch* epoch = &job.epoch
@@ -127,6 +128,10 @@ def take_steps(
     epoch.rates = &rates[0]
     epoch.rate_step = rates.strides[0] // <Py_ssize_t>sizeof(double)
     epoch.weight_scale = weight_scale
+    if reach is not None:
+        require(reach.shape[0] == rows.table.n and state.k == 1, "need one reach per score")
+        epoch.reach = &reach[0]
+        epoch.reach_factor = reach_factor
     epoch.layout = layout_for(&rows.table, state.k)
     buffers.arena = arena
     buffers.layout = epoch.layout

@@ -95,11 +95,14 @@ class RowDamping:
         self.curvature = curvature
         self.row_rate = row_rate
         self.seen: Block | None = None
+        self.norms: Array | None = None  # of the rows last seen, where the kernels need them
 
     def stiffness(self, block: Block) -> Array:
         """The part of each row's error that a step removes, at a rate of 1."""
         y, weights = block.response
         stiffness = block.row_norms(self.scaling.metric, self.scaling.centre)
+        if self.loss.is_exponential:  # no target bounds its curvature, so each step must see to it
+            self.norms = stiffness.copy()
         stiffness *= self.loss.row_curvatures(y, self.curvature)
         return stiffness if weights is None else stiffness * weights
 

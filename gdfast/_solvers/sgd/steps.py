@@ -115,8 +115,12 @@ class RowSteps:
                 request = kernels.LossRequest(
                     block.rows, watched, start=start, stop=start + size, threads=block.threads
                 )
+            reach = None
+            reach_factor = 1.0
             if self.damping is not None:
                 block = self.damping.applied(block, self.step_size.factor)
+                reach = self.damping.norms
+                reach_factor = self.damping.row_rate * self.step_size.factor
                 if short := size % batch_size:
                     rates = rates.copy()  # a short batch is noisier, and its rows count for more
                     rates[-1] *= short / batch_size
@@ -130,5 +134,7 @@ class RowSteps:
                 start=start if order is None else 0,
                 weight_scale=self.weight_scale,
                 request=request,
+                reach=reach,
+                reach_factor=reach_factor,
             )
         return total

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._core import kernels
+from gdfast._data.blocks import Block
 from gdfast._data.moments import Moments
+from gdfast._data.sources.base import Source
 from gdfast._data.targets import Targets
 from gdfast._errors import DivergenceError
 from gdfast._problem.problem import Problem
@@ -157,9 +159,31 @@ def _update_statistics(
         new.metric = None
         return new.targets, curvature, unscaled(problem, new.moments)
     frame = standardised(problem, new.moments, None, curvature)
+    if problem.loss.is_exponential and sgd.schedule is None:
+        frame = _with_slow_tails(old, source, frame, curvature)
     new.metric = frame.metric
     if old.metric is not None and old.moments is not None:
         mean = old.moments.mean
         new.theta = kernels.shrink_widened(new.theta, frame.metric, old.metric, mean)
         new.reported = kernels.shrink_widened(new.reported, frame.metric, old.metric, mean)
     return new.targets, curvature, frame
+
+
+def _with_slow_tails(old: Stream, source: Source, frame: Scaling, mean: float) -> Scaling:
+    """Under a log link, a long tail's few rows decide its column's coefficient.
+
+    At the usual rate, the other rows would undo their work long before the next one came.
+    """
+    doublings = (old.rows + source.n).bit_length() - old.rows.bit_length()
+    relief = 2.0**doublings  # a far row's say falls as the stream grows
+    slowed = kernels.kept_slow(frame.metric, old.metric, relief)
+
+    def slow_down(block: Block) -> int:
+        columns = frame.centre, frame.metric, slowed
+        if kernels.slow_long_tails(block.rows, None, *columns, mean=mean):  # few chunks need scores
+            scores = block.matvec(old.reported) if old.rows else np.full((block.n, 1), -np.inf)
+            kernels.slow_long_tails(block.rows, scores, *columns, mean=mean)
+        return block.n
+
+    source.total(slow_down)
+    return frame._replace(metric=slowed)

@@ -119,6 +119,11 @@ class Loss:
         """Those of the best model without coefficients, or near them."""
         return targets.mean
 
+    def robust_intercept(self, y: Array) -> float:
+        """The same for a robust loss, from sorted targets: a quantile."""
+        shape = self.row_loss()
+        return float(y[int((len(y) - 1) * shape.low / (shape.low - shape.high))])
+
     def curvature(self, targets: Targets, typical_loss: float) -> float:
         """The second derivative to allow for in a rate. Only robust losses use `typical_loss`."""
         return 1.0
@@ -338,7 +343,7 @@ class _Robust(_Piecewise):
         """As if wild targets lay nearer, which changes no gradient."""
         shape = self.row_loss()
         y = sample_targets(source)
-        intercept = float(y[int((len(y) - 1) * shape.low / (shape.low - shape.high))])  # a quantile
+        intercept = self.robust_intercept(y)
         median = float(y[len(y) // 2])
         distances = np.sort(np.abs(y[y != median] - median))
         spread = float(distances[(len(distances) - 1) // 2]) if len(distances) else abs(median)

@@ -8,14 +8,16 @@ import numpy as np
 from gdfast._data.moments import Moments
 from gdfast._data.targets import Targets
 from gdfast._solvers.sgd.stream import Stream
+from gdfast._solvers.sgd.target_spread import TargetSpread
 
 # The stored keys. Each fills the attribute of its own name, unless RENAMED gives another.
 PARAMETERS = ("theta", "reported", "metric", "optimizer_moments")
-PROGRESS = ("rows", "steps", "loss", "baseline", "ceiling", "plateau")
+PROGRESS = ("rows", "steps", "loss", "baseline", "ceiling", "plateau", "votes")
 BACKLOG = ("counted", "common", "rare_norms")
 STREAM = PARAMETERS + PROGRESS + BACKLOG
 MOMENTS = ("rows", "weight", "columns")
 TARGETS = ("n", "weight", "lightest", "low", "high", "sums")
+SPREAD = ("median", "size", "rows")
 RENAMED: dict[tuple[type, str], str] = {}  # (class, stored key): attribute
 
 
@@ -37,6 +39,7 @@ def store_stream(stream: Stream) -> dict[str, Any]:
         "rng": stream.rng.bit_generator.state,
         "moments": _stored(stream.moments, MOMENTS),
         "targets": _stored(stream.targets, TARGETS),
+        "spread": _stored(stream.spread, SPREAD),
     }
 
 
@@ -46,5 +49,7 @@ def restore_stream(state: dict[str, Any]) -> Stream:
     rng.bit_generator.state = state["rng"]
     moments = _restored(Moments, state["moments"], MOMENTS)
     targets = _restored(Targets, state["targets"], TARGETS)
-    stream: Stream = _restored(Stream, state, STREAM, rng=rng, moments=moments, targets=targets)
+    spread = _restored(TargetSpread, state.get("spread"), SPREAD)
+    parts = {"rng": rng, "moments": moments, "targets": targets, "spread": spread}
+    stream: Stream = _restored(Stream, state, STREAM, **parts)
     return stream

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdfast._core import kernels
+from gdfast._core import dot, kernels
 from gdfast._data.blocks import Block
 from gdfast._data.moments import Moments
+from gdfast._data.sampling import sample_targets
 from gdfast._data.sources.base import Source
 from gdfast._data.targets import Targets
 from gdfast._errors import DivergenceError
@@ -17,12 +18,16 @@ from gdfast._solvers.sgd.calibration import RowDamping, Scaling, safe_rate, stan
 from gdfast._solvers.sgd.loop import divergence, has_diverged
 from gdfast._solvers.sgd.settings import SGDSettings
 from gdfast._solvers.sgd.steps import BACK_OFF, RowSteps, StepSize
+from gdfast._solvers.sgd.target_spread import FEWEST_ROWS, TargetSpread
 from gdfast._types import Array
 from gdfast.schedules import Constant
 
 ROWS_AT_FULL_RATE = 300  # for each unit of a scaled row's mean squared length
 UNAVERAGED_ROWS = 20  # the same without an average, where only a lower rate takes out the noise
 RECENCY = 3  # row t counts as t^(RECENCY - 1) in the automatic average
+YOUNG_ROWS = 64  # over which a start may prove wild: half of so many never are
+FAR = 10  # times the targets' spread: 6.7 standard deviations of normal ones
+NORMAL_SPREAD = 0.67  # the median distance of normal targets from their centre, in deviations
 
 
 @dataclass
@@ -40,6 +45,8 @@ class Stream:
     plateau: tuple[float, float, int] = (1.0, math.inf, 0)
     moments: Moments | None = None
     targets: Targets | None = None
+    spread: TargetSpread | None = None  # for a robust loss
+    votes: float = math.inf  # the rows that lie near an automatic start, less those that do not
     metric: Array | None = None
     optimizer_moments: Array | None = None
     # Set while chunks update only their own columns: see wide_stream.
@@ -70,6 +77,9 @@ def advanced(
     """
     new = Stream(**vars(old))
     targets, curvature, frame = _update_statistics(old, new, problem, sgd)
+    if sgd.schedule is None and new.spread is not None and not _spread_of(new):
+        new.loss = problem.value(new.reported)  # any of so few rows might be wild: no rate is safe
+        return StreamUpdate(new, None)
     mean_norm = frame.mean_norm + absent_norms / targets.weight
     frame = Scaling(frame.centre, frame.metric, mean_norm, absent_metric)
     state = frame.new_state(problem, new.theta, sgd.optimizer)
@@ -88,6 +98,8 @@ def advanced(
         damping = RowDamping(problem.loss, frame, curvature, rate * weight_scale / batch_size)
         norm = mean_norm or 1.0
         spread = (targets.high - targets.low) / 6 if problem.loss.scores_like_y else 1.0
+        if new.spread is not None:
+            spread = _spread_of(new) / NORMAL_SPREAD
         rows = (ROWS_AT_FULL_RATE if state.is_averaging else UNAVERAGED_ROWS) * norm * batch_size
         schedule = Constant(sgd.optimizer.rate_like(rate, spread / math.sqrt(norm)))
         step_size = StepSize(schedule, new.ceiling / math.sqrt(1 + new.rows / rows))
@@ -145,14 +157,18 @@ def _update_statistics(
     new.targets = source.targets if old.targets is None else old.targets + source.targets
     new.rows += source.n
     typical = 0.0
-    if old.targets is None or source.targets.high > old.targets.high or problem.loss.is_robust:
+    is_cold = old.rows == 0 and sgd.schedule is None and not old.theta.any()
+    new.spread = None
+    if problem.loss.is_robust:
+        typical = _update_robustly(old, new, problem, is_cold)
+    elif old.targets is None or source.targets.high > old.targets.high:
         constant = problem.zeros()
         # One chunk says little of how common each class is.
         if problem.fit_intercept and not problem.loss.classifies:
             constant[:, -1] = problem.loss.best_intercepts(new.targets)
         typical = problem.value(constant)
         new.baseline = max(old.baseline, abs(typical), abs(problem.value(problem.zeros())))
-        if old.rows == 0 and sgd.schedule is None and not old.theta.any():
+        if is_cold:
             new.theta = new.reported = constant
     curvature = problem.loss.curvature(new.targets, typical)
     if not sgd.scale:
@@ -162,11 +178,39 @@ def _update_statistics(
     if problem.loss.is_exponential and sgd.schedule is None:
         frame = _with_slow_tails(old, source, frame, curvature)
     new.metric = frame.metric
-    if old.metric is not None and old.moments is not None:
+    if old.steps and old.metric is not None and old.moments is not None:
         mean = old.moments.mean
         new.theta = kernels.shrink_widened(new.theta, frame.metric, old.metric, mean)
         new.reported = kernels.shrink_widened(new.reported, frame.metric, old.metric, mean)
     return new.targets, curvature, frame
+
+
+def _update_robustly(old: Stream, new: Stream, problem: Problem, is_cold: bool) -> float:
+    """Set the spread, the baseline and the start, whatever is wild. Returns a typical loss."""
+    loss = problem.loss
+    y = sample_targets(problem.source)
+    new.spread = (old.spread or TargetSpread()).updated(y)
+    median = new.spread.median or 0.0
+    new.baseline = loss.typical_loss(abs(median) + new.spread.size)
+    if is_cold and problem.fit_intercept:
+        new.votes = -1
+    elif old.rows < YOUNG_ROWS and new.spread.is_known and old.moments is not None:
+        score = new.reported[0, -1] + dot(new.reported[0, :-1], old.moments.mean)
+        new.votes += len(y) if abs(score - median) <= FAR * new.spread.size else -len(y)
+    if new.votes < 0 and len(y):
+        new.theta = new.reported = problem.zeros()
+        new.theta[:, -1] = loss.robust_intercept(y)
+        new.votes = len(y)
+    return loss.typical_loss(new.spread.size or abs(median))
+
+
+def _spread_of(stream: Stream) -> float:
+    """0 while too few rows have shown it."""
+    spread, targets = stream.spread, stream.targets
+    assert spread is not None and targets is not None
+    if targets.low == targets.high and targets.n >= FEWEST_ROWS:
+        return targets.size or 1.0
+    return spread.size if spread.is_known else 0.0
 
 
 def _with_slow_tails(old: Stream, source: Source, frame: Scaling, mean: float) -> Scaling:

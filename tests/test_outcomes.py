@@ -249,3 +249,20 @@ def test_wild_targets_hide_no_divergence():
     run = {"method": "stochastic", "learning_rate": 1e3, "max_epochs": 5, "random_state": 0}
     with pytest.raises(gdfast.DivergenceError):
         gdfast.fit(*with_wild_targets(1e12), loss=gdfast.losses.Huber(), **run)
+
+
+@pytest.mark.filterwarnings("ignore::gdfast.ConvergenceWarning")
+def test_a_tiny_penalised_cost_is_not_taken_for_a_perfect_fit():
+    X = np.random.default_rng(0).normal(2e9, 7e5, (100, 9))
+    cost = {"loss": "softmax", "l1": 1e-6, "fit_intercept": False}
+    result = gdfast.fit(X, np.zeros(100), method="batch", **cost)
+    lowest = gdfast.fit(X, np.zeros(100), **cost).loss
+    assert not result.converged or result.loss <= lowest * (1 + 2e-8)
+
+
+@textbook
+def test_separable_classes_are_named_before_the_steps_show_it(method):
+    X = np.random.default_rng(0).normal(size=(500, 3))
+    run = {"method": method, "learning_rate": 0.01, "max_epochs": 100, "random_state": 0}
+    with pytest.warns(gdfast.ConvergenceWarning, match="separable"):
+        assert gdfast.fit(X, X[:, 0] > 0, loss="logistic", **run).stop_reason == "no_minimum"

@@ -66,7 +66,10 @@ def test_every_loss_reaches_its_minimum(loss, store, method):
     cost = {"loss": loss, "l2": 0.01, "sample_weight": 1.0 + np.arange(200) % 3}
     result = fit_quietly(store(X * 10 ** np.arange(6.0)), y, method=method, **cost)
     lowest = gdfast.fit(X * 10 ** np.arange(6.0), y, **cost).loss
-    assert result.loss - lowest <= (1e-3 if loss in KINKED else 1e-4) * abs(lowest)
+    scale = lowest
+    if loss == "poisson":  # half the deviance
+        scale -= np.average(y - y * np.log(y + 1e-300), weights=cost["sample_weight"])
+    assert result.loss - lowest <= (1e-3 if loss in KINKED else 1e-4) * scale
 
 
 @methods

@@ -192,11 +192,14 @@ class Calibration:
         """An excess that counts as none, where the minimum is 0 and no part of it will do."""
         loss = self.problem.loss
         targets = self.problem.source.targets
+        # A penalty keeps the minimum above 0, unless the intercept alone fits.
+        is_constant = self.problem.fit_intercept and targets.low == targets.high
+        exact = EXACT_FIT if self.problem.penalty.is_zero or is_constant else 0.0
         if not loss.scores_like_y:
             # Large counts raise the curvature, but must add no more than their rounding.
-            return EXACT_FIT**2 * min(self.curvature, 1.0) + self.curvature * (64 * EPSILON) ** 2
+            return exact**2 * min(self.curvature, 1.0) + self.curvature * (64 * EPSILON) ** 2
         spread = min(targets.high - targets.low, self.problem.reduction.spread)
-        error = EXACT_FIT * spread + 64 * EPSILON * self.problem.target_size()
+        error = exact * spread + 64 * EPSILON * self.problem.target_size()
         return error * error if loss.is_smooth else error
 
     def baseline(self, start: Array, loss: float) -> float:

@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass, fields
-from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 from gdfast import _checks
-from gdfast._data.blocks import Block, RowLoss
-from gdfast._data.sampling import sample_targets
+from gdfast._data.blocks import RowLoss
+from gdfast._data.reduction import Reduction, half_deviance, without_wild_targets
 from gdfast._data.sources.base import Source
 from gdfast._data.targets import ANY_LABELS, Response, Targets
 from gdfast._data.validation import first_where, require_finite
@@ -19,18 +18,7 @@ __all__ = ["Huber", "Quantile"]
 
 MOST_CLASSES = 2**16
 ABSENT_ROW = 0.1  # the part of a row that a missing class is granted, to keep its log finite
-WILD = 1e4  # times the spread of y: nearer targets leave the cost digits enough
 BY_NAME: dict[str, type["Loss"]] = {}
-
-
-class Reduction(NamedTuple):
-    """A loss less a constant that would swamp the digits of its value."""
-
-    row_loss: RowLoss
-    constant: float = 0.0  # the mean of what is left out
-    least_value: float = 0.0  # a bound on the mean of what remains
-    intercept: float | None = None  # of a constant model, where the mean of y is no guide
-    spread: float = math.inf  # of the targets that are not wild
 
 
 @dataclass(frozen=True)
@@ -235,16 +223,6 @@ class Softmax(Logistic):
         return bool(np.count_nonzero(targets.sums) < 2)
 
 
-def _saturated_poisson(block: Block) -> float:
-    y = block.response.y[:, 0].astype(np.float64)
-    return _weighted_sum(block, y - y * np.log(y + 1e-300))
-
-
-def _weighted_sum(block: Block, values: Array) -> float:
-    weights = block.response.weights
-    return float((values if weights is None else weights * values).sum())
-
-
 class Poisson(Loss):
     name = "poisson"
     target_rule = "non-negative"
@@ -253,9 +231,7 @@ class Poisson(Loss):
     scores_like_y = False
 
     def reduced(self, source: Source) -> Reduction:
-        """Half the deviance."""
-        saturated = source.total(_saturated_poisson) / source.targets.weight
-        return Reduction(RowLoss("poisson_deviance"), saturated)
+        return half_deviance(source)
 
     def flat_sides(self, y: Array, k: int) -> Array | None:
         return np.where(y == 0, -1.0, 0.0)
@@ -326,12 +302,6 @@ class SquaredHinge(Hinge):
         return RowLoss("margin", low=0.0, high=math.inf, width=0.5)
 
 
-def _beyond(shape: RowLoss, block: Block) -> float:
-    y = block.response.y[:, 0].astype(np.float64)
-    distance = y.clip(shape.y_low, shape.y_high) - y
-    return _weighted_sum(block, np.maximum(shape.low * distance, shape.high * distance))
-
-
 class _Robust(_Piecewise):
     is_robust = True
 
@@ -340,19 +310,7 @@ class _Robust(_Piecewise):
         return spread * min(shape.high - shape.low, spread / (shape.width or 1e-300)) / 2
 
     def reduced(self, source: Source) -> Reduction:
-        """As if wild targets lay nearer, which changes no gradient."""
-        shape = self.row_loss()
-        y = sample_targets(source)
-        intercept = self.robust_intercept(y)
-        median = float(y[len(y) // 2])
-        distances = np.sort(np.abs(y[y != median] - median))
-        spread = float(distances[(len(distances) - 1) // 2]) if len(distances) else abs(median)
-        reach = WILD * max(spread, shape.width * shape.high)
-        constant = 0.0
-        if source.targets.low < median - reach or source.targets.high > median + reach:
-            shape = shape._replace(y_low=median - reach, y_high=median + reach)
-            constant = source.total(partial(_beyond, shape)) / source.targets.weight
-        return Reduction(shape, constant, -constant, intercept, spread)
+        return without_wild_targets(source, self.row_loss(), self.robust_intercept)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._core import kernels
+from gdfast._data.reduction import Reduction
 from gdfast._data.sources.base import Source
 from gdfast._problem.scale import TrimmedLoss
 from gdfast._types import Array
-from gdfast.losses import Loss, Reduction
+from gdfast.losses import Loss
 
 LEAST_SCALE = 1e-3  # of a robust cost, or of the targets' spread, where most rows fit exactly
 
@@ -63,9 +64,7 @@ class Problem:
         if self.reduction.intercept is None:
             return abs(value)
         cost = abs(value - self.reduction.least_value)
-        spread = self.reduction.spread
-        shape = self.loss.row_loss()
-        of_spread = spread * min(shape.high - shape.low, spread / (shape.width or 1e-300)) / 2
+        of_spread = self.loss.typical_loss(self.reduction.spread)
         trimmed = self.trimmed.at(self.source, theta, value) + self.penalty.value(theta)
         return min(cost, max(trimmed, LEAST_SCALE * min(cost, of_spread)))
 

@@ -6,23 +6,32 @@ Extrapolating that line starts each descent, and at a width of 0 gives the exact
 
 import math
 from collections.abc import Generator
+from functools import partial
 
 from gdfast._core import kernels
+from gdfast._data.blocks import Block
 from gdfast._solvers import dual_cd
 from gdfast._solvers.convergence import Convergence, Termination
 from gdfast._solvers.newton import NewtonSolver
 from gdfast._solvers.quasi_newton.linear import stalled
 from gdfast._solvers.trace import Details, Epoch, Solver
-from gdfast._types import Array
+from gdfast._types import EPSILON, Array
+from gdfast.losses import Loss
 
 NONSMOOTH_TOL = 1e-5  # the default for hinge and quantile, whose every digit costs many passes
 INNER_TOL = 0.01  # of the outer one: the dual bound holds at the envelope's minimum
 VERTEX = Convergence(1e-11)  # for small linear programmes: only the exact vertex comes this near
 MOST_VERTEX_ROUNDS = 6  # beyond the tolerance; more would take the width down to rounding
 NARROWING = (0.1, 0.5)  # the range of each width over the last: Newton's method copes with these
+MOST_CANCELLATION = 100  # that a sum of many columns' terms has by chance
 MOST_WIDENINGS = 4  # each corrects the estimate of the last
 DEEP = 0.3  # into a margin of 1: how far the rows of separable classes should reach at first
 SHALLOW = 1e-3  # less makes an envelope as hard as the kink itself
+
+
+def _least_margin(loss: Loss, theta: Array, block: Block) -> list[float]:
+    margins = block.matvec(theta) * loss.best_scores(block.response.y)
+    return [float(margins[block.response.weights_or_ones() > 0].min(initial=math.inf))]
 
 
 class Smoothing:
@@ -98,21 +107,48 @@ class Smoothing:
         # The envelope's derivatives are a dual point. It is feasible only at the exact minimum,
         # and the distance from there costs at most the second term.
         dual = problem.smoothed(self.width, self.final_width).value(self.theta)
-        if self.last is not None:
-            self.is_straight = self._price(self._extrapolated(self.final_width)) < self.value
+        self._try_better_points()
         gap = max(self.best.loss - dual, 0.0)
         shape = problem.row_loss
         # Two bounds on the mean of the squared residuals in the bend, times their curvature.
         reach = self.width * max(-shape.low, shape.high)
         in_bend = self.method.policy.current.mean_curvature * reach * reach
         squares = min(4 * abs(dual - smoothed.loss), in_bend)
+        if self.best.loss < self.lower - self.method.model.noise:  # rounding had misled it
+            self.lower = problem.reduction.least_value
         if inner.converged:
             self.lower = max(self.lower, dual - math.sqrt(inner.gap * squares))
-        # Rounding errors average out over the rows, but not over those that rest on a kink.
-        n = problem.source.n
-        self.floor = self.method.noise * min(n**-0.5 + problem.d / n, 1.0) / 2
-        self.floor *= not problem.loss.is_smooth
+        self.floor = self._rounding()
         return gap
+
+    def _rounding(self) -> float:
+        """The gap that rounding leaves at a kink."""
+        problem = self.problem
+        if problem.loss.is_smooth:
+            return 0.0
+        model = self.method.model
+        n = problem.source.n
+        # Errors average out over the rows, but not over those that rest on the kink.
+        floor = model.noise * min(n**-0.5 + problem.d / n, 1.0) / 2
+        if n <= problem.d:  # with columns to spare, the minimum needs no terms that cancel
+            least_error = 2 * EPSILON * MOST_CANCELLATION * model.target_size
+            floor *= min(least_error / (model.score_error or 1.0), 1.0)
+        if problem.loss.classifies:  # a row can be scaled off a margin, at a cost in proportion
+            floor *= min(self.best.loss, 1.0)
+        return float(floor)
+
+    def _try_better_points(self) -> None:
+        """The envelope's minimum is not the best guess at the loss's own."""
+        problem = self.problem
+        if self.last is not None:
+            self.is_straight = self._price(self._extrapolated(self.final_width)) < self.value
+        targets = problem.source.targets
+        wrong_row = targets.lightest / targets.weight  # costs at least this
+        if problem.loss.classifies and self.value - problem.penalty.value(self.theta) < wrong_row:
+            # Separated rows can be scaled clear of the margin, where they cost nothing.
+            margin = min(problem.source.total(partial(_least_margin, problem.loss, self.theta)))
+            if margin > 0:
+                self._price(self.theta * ((1 + self.method.model.score_error) / margin))
 
     def _extrapolated(self, width: float) -> Array:
         assert self.last is not None
@@ -162,7 +198,7 @@ def solve(newton: NewtonSolver, theta: Array, convergence: Convergence) -> Solve
         gap = smoothing.bound(epoch)
         termination = smoothing.judge(relaxed)
         allowed = goal.allowed(smoothing.scale(), smoothing.floor)
-        is_spent = gap <= allowed + smoothing.method.noise
+        is_spent = gap <= allowed + smoothing.method.model.noise
         # Newton's method on the loss itself adds the other digits.
         if problem.loss.is_smooth and (smoothing.force == 1 if termination else is_spent):
             smoothing.theta = smoothing.best.params

@@ -136,6 +136,20 @@ class Preconditioner(ABC):
         if self.limits is not None:
             kernels.centre_outputs(theta, self.limits)
 
+    def recentred(self, theta: Array) -> Array:
+        """The same model, with whatever `solve` leaves to the penalty settled."""
+        return theta
+
+    def lightened(self, theta: Array) -> Array:
+        """Parameters with the same loss, as far as it can tell, and no more penalty."""
+        if self.limits is not None:  # the steps may not always have been centred
+            self.centre_outputs(theta := theta.copy())
+        return theta
+
+    def has_twin_columns(self) -> bool:
+        """Some columns are known to be collinear to within a few digits, but not exactly."""
+        return False
+
     def refresh(self, theta: Array) -> bool:
         """Update if that should pay: by default, whenever the passes have about tripled."""
         if self.problem.loss.constant_hessian or self.descent.passes < 3 * (self.updated_at + 1):

@@ -9,7 +9,7 @@ from gdfast._data.sampling import LeverageSampling
 from gdfast._solvers.precondition.base import TINY
 from gdfast._solvers.precondition.cost_model import CostModel, Offer
 from gdfast._solvers.precondition.sampled import NO_CURVATURE, SampledPreconditioner
-from gdfast._solvers.precondition.spectral import WEAK, Spectral
+from gdfast._solvers.precondition.spectral import WEAK, Spectral, lighter_along
 from gdfast._types import Array
 
 PROBES = 4  # give each row's leverage to within a factor of about 2
@@ -26,6 +26,7 @@ class Gram(SampledPreconditioner):
 
     has_true_scale = True
     is_careful = False  # it measures weak directions on the rows themselves
+    twins: bool | None = None
     growth = 1  # of the sample, from its first size
     draws = 0
     drawn_at = 0
@@ -119,6 +120,39 @@ class Gram(SampledPreconditioner):
             if len(factor.null) and np.abs(rows @ factor.null.T).max() > error:
                 return False
         return True
+
+    def lightened(self, theta: Array) -> Array:
+        if self.problem.loss.couples_outputs:
+            return super().lightened(theta)
+        lighter = theta
+        for output, row in enumerate(theta):
+            free = self.columns.free
+            if not self.problem.penalty.is_smooth:
+                free = free & np.append(row[:-1] != 0, True)
+            which = 0 if self.problem.penalty.is_smooth else output
+            if len(null := self._factor(which, free).null):
+                lighter = lighter.copy()
+                lighter[output] = lighter_along(null, row, self.problem.penalty)
+        return lighter
+
+    def has_twin_columns(self) -> bool:
+        if self.twins is None:
+            weight = self.problem.source.targets.weight
+            matrix = self.sample.gram() / weight
+            self.twins = not kernels.Cholesky(matrix, self.columns.free).condition() < 1 / WEAK
+            self.twins = (
+                self.twins
+                and Spectral(
+                    matrix=matrix,
+                    free=self.columns.free,
+                    block=self.sample.block,
+                    row_weights=self.sample.block.response.weights_or_ones() / weight,
+                    ridge=np.zeros(len(matrix)),
+                    scale=self.columns.size,
+                    magnitude=np.sqrt(self.columns.raw_square),
+                ).has_weak_directions
+            )
+        return self.twins
 
     def refresh(self, theta: Array) -> bool:
         # Each draw that fails to help doubles the wait for the next.

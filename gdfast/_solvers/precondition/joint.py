@@ -8,6 +8,8 @@ from gdfast._core import kernels
 from gdfast._solvers.precondition.base import TINY
 from gdfast._solvers.precondition.cost_model import WIDEST_MATRIX, CostModel, Offer
 from gdfast._solvers.precondition.gram import Gram
+from gdfast._solvers.precondition.spectral import Spectral
+from gdfast._solvers.precondition.whitened import Whitened, best_common_shift
 from gdfast._types import Array
 
 RIDGE = 1e-12  # adding the same to every class changes nothing, so the matrix is singular
@@ -36,22 +38,43 @@ class JointGram(Gram):
         probabilities = np.exp(scores - scores.max(axis=0), order="C")
         probabilities /= probabilities.sum(axis=0)
         weights = block.response.weights_or_ones() / self.problem.source.targets.weight
+        self.shares = np.sqrt(weights) * probabilities
+        self.whitened: tuple[bytes, Whitened] | None = None
         least = TINY * self._column_curvatures()
         joint = np.empty((k, width, k, width))
         for a, matrix in enumerate(self.matrices):
             joint[a, :, a] = matrix + np.diag(least[a])
         for a, b in combinations(range(k), 2):
-            joint[a, :, b] = -block.gram(weights * probabilities[a] * probabilities[b])
+            joint[a, :, b] = -block.gram(self.shares[a] * self.shares[b])
             joint[b, :, a] = joint[a, :, b]
         self.joint = joint.reshape(k * width, k * width)
 
     def solve(self, gradient: Array, free: Array | None = None) -> Array:
         mask = np.tile(self.columns.free, len(gradient)) if free is None else free.ravel()
+        if self.is_careful:
+            return self._whitened(mask.reshape(gradient.shape)).solve(gradient)
         if self.factored is None or self.factored[0] != mask.tobytes():
             self.factored = mask.tobytes(), kernels.Cholesky(self.joint, mask, RIDGE)
         return self.factored[1].solve(gradient.reshape(1, -1)).reshape(gradient.shape)
 
+    def _whitened(self, free: Array) -> Whitened:
+        if self.whitened is None or self.whitened[0] != free.tobytes():
+            curvatures = self._column_curvatures()
+            whitened = Whitened(self.sample.block, self.shares, curvatures, free, self._basis)
+            self.whitened = free.tobytes(), whitened
+        return self.whitened[1]
+
+    def _basis(self, output: int, free: Array) -> Array:
+        factor = self._factor(output, free)
+        assert isinstance(factor, Spectral)
+        return np.asarray(factor.basis)
+
+    def recentred(self, theta: Array) -> Array:
+        return best_common_shift(theta, self.problem.penalty) if self.is_careful else theta
+
     def proximal_point(self, theta: Array, gradient: Array) -> Array | None:
+        if self.is_careful:
+            return None
         target = theta.copy()
         free = np.tile(self.columns.free, len(theta))
         least = np.zeros(theta.size)

@@ -72,13 +72,15 @@ class PreconditionerPolicy:
 
     def strengthen(self, theta: Array, is_last_resort: bool) -> bool:
         """The descent has stalled. True if there is a better preconditioner to try."""
-        if self.descent.undamp():
-            self.update(theta)
-        elif self._can_climb():
+        was_damped = self.descent.undamp()
+        if not was_damped and self._can_climb():
             self._climb(theta)
-        else:
-            return is_last_resort and self.current.sharpen(theta)
-        return True
+            return True
+        if is_last_resort and self.current.sharpen(theta):
+            return True
+        if was_damped:
+            self.update(theta)
+        return was_damped
 
     def _can_climb(self) -> bool:
         return bool(self.stronger) and not self.current.is_accurate

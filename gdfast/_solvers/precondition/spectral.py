@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gdfast._core import kernels
 from gdfast._data.blocks import Block
 from gdfast._types import EPSILON, Array
 
@@ -38,6 +39,7 @@ class Spectral:
         self.basis = vectors[is_strong] / np.sqrt(values[is_strong, None])
         # Rows v with x . v far below 1 for the rows behind the matrix, and only for those.
         self.null = weak = vectors[~is_strong]
+        self.has_weak_directions = False
         if len(weak):
             scores = self.row_weights[:, None] * self.block.matvec(weak)
             weak = weak - self.solve(self.block.rmatvec(scores) + self.ridge * weak)
@@ -47,6 +49,7 @@ class Spectral:
             weak = turn @ weak
             rounding = ROUNDING * np.linalg.norm(weak * self.magnitude, axis=1)
             is_real = sizes > rounding
+            self.has_weak_directions = bool(is_real.any())
             self.basis = np.vstack([self.basis, weak[is_real] / sizes[is_real, None]])
             self.null = weak[~is_real] / (30 * rounding[~is_real, None])
 
@@ -55,3 +58,19 @@ class Spectral:
 
     def probes(self, noise: Array) -> Array:
         return np.asarray(noise[:, : len(self.basis)] @ self.basis)
+
+
+def lighter_along(null: Array, row: Array, penalty: kernels.Penalty) -> Array:
+    """One output's parameters, moved down the penalty along `null`, as far as the first kink."""
+    coef = row[:-1]
+    slopes = penalty.l2 * coef + penalty.l1 * np.sign(coef)
+    direction = -np.linalg.lstsq(null[:, :-1].T, slopes)[0] @ null
+    length = 1 / penalty.l2 if penalty.l2 else np.inf
+    if penalty.is_smooth:
+        return np.asarray(row + length * direction)
+    crossings = np.where(coef * direction[:-1] < 0, -coef / direction[:-1], np.inf)
+    if (length := min(length, crossings.min())) == np.inf:
+        return row
+    moved: Array = row + length * direction
+    moved[:-1][crossings == length] = 0.0
+    return moved

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast._core import dot
-from gdfast._solvers.quasi_newton.newton_cg import ConjugateGradients
+from gdfast._solvers.quasi_newton.conjugate_gradients import ConjugateGradients
 from gdfast._solvers.quasi_newton.probing import WINDOW, Prober, Search
 from gdfast._types import Array
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Generator
 from functools import partial
-from itertools import count
 
 import numpy as np
 
@@ -11,16 +10,15 @@ from gdfast._core import dot, kernels
 from gdfast._problem.problem import Problem
 from gdfast._solvers.convergence import DEFAULT_TOL, Termination, no_minimum
 from gdfast._solvers.precondition.policy import PreconditionerPolicy
-from gdfast._solvers.quasi_newton.loop import CAUTION, DescentMethod, Proposal, Rounding
+from gdfast._solvers.quasi_newton.local_model import LocalModel
+from gdfast._solvers.quasi_newton.loop import DescentMethod, Proposal, Rounding
 from gdfast._solvers.quasi_newton.masking import unmask
-from gdfast._solvers.quasi_newton.newton_cg import ConjugateGradients
+from gdfast._solvers.quasi_newton.newton_cg import newton_step
 from gdfast._solvers.trace import Details
-from gdfast._types import EPSILON, Array, Point
+from gdfast._types import Array, Point
 
 MOST_DRIFT = 2  # in a row's curvature, before the preconditioner is out of date
-LEAST_EIGENVALUE = 1e-8  # assumed of the Hessian over a matrix that resolves the columns
-CG_PATIENCE = 200  # passes after which a gain that has been found is taken
-MOST_SCORE_ERROR = 1e-3  # in a logit or a log: more rounding than this excuses no gap
+MOST_PLAIN_LOOKS = 2  # by conjugate gradients, before the preconditioner is sharpened
 MOST_PUSHES = 20  # each frees at least one column
 
 
@@ -40,20 +38,18 @@ class SubsampledNewton(DescentMethod):
         self.policy = policy
         self.descent = policy.descent
         self.problem = problem = policy.descent.problem
-        self.columns = policy.descent.data.columns
         self.history = kernels.LBFGSHistory(problem.k * (problem.d + 1), problem.source.threads)
         self.separation_level = problem.separation_level()
-        self.least_value = problem.reduction.least_value
-        self.target_size = problem.target_size()
-        self.noise = 0.0
-        self.derivative = 0.0  # the size of a row's
+        self.model = LocalModel(policy)
         self.aim = 0.0
         self.is_proved = False  # the last gap needs no curvature, so nothing can mask it
         self.built_for: Array | None = None
         self.pushes = 0
+        self.looks = 0
 
     def evaluate(self, x: Array) -> Point:
         self.descent.count_pass()
+        x = self.policy.current.recentred(x)
         return Point(x, *self.problem.value_and_gradient(x))
 
     def lacks_minimum(self, point: Point) -> Termination | None:
@@ -82,20 +78,7 @@ class SubsampledNewton(DescentMethod):
             self.built_for = point.x
             if self.has_tight_gap():
                 self.history.clear()
-        problem = self.problem
-        preconditioner = self.policy.current
-        sizes = (
-            self.columns.size if problem.loss.constant_hessian else preconditioner.column_sizes()
-        )
-        curvature = 1.0 if problem.loss.constant_hessian else preconditioner.mean_curvature
-        score_error = 2 * EPSILON * (kernels.product_of_sizes(point.x, sizes) + self.target_size)
-        floor = curvature * score_error * score_error
-        self.derivative = problem.loss.derivative_size(problem.source.targets, point.value)
-        self.noise = 8 * EPSILON * abs(point.value) + score_error * self.derivative + floor
-        if score_error > MOST_SCORE_ERROR and not problem.loss.scores_like_y:
-            return Rounding(self.noise, 0.0)
-        looseness = preconditioner.overweight if self.has_tight_gap() else 1.0
-        return Rounding(self.noise, 4 * floor * looseness)
+        return self.model.measure_rounding(point)
 
     def moved(self, old: Point, new: Point, step: float) -> None:
         super().moved(old, new, step)
@@ -109,7 +92,7 @@ class SubsampledNewton(DescentMethod):
     def propose(self, point: Point, aim: float) -> Proposal:
         self.aim = aim
         self.is_proved = not self.has_tight_gap()
-        if (room := point.value - self.least_value) <= aim:
+        if (room := point.value - self.model.least_value) <= aim:
             self.is_proved = True
             return Proposal(kernels.LineSearch(point.x, 0.0), room)
         proposal = self._proposal(point, aim)
@@ -118,55 +101,23 @@ class SubsampledNewton(DescentMethod):
         return proposal
 
     def look_harder(self, point: Point, aim: float) -> Generator[None, None, Proposal | None]:
-        if self.policy.strengthen(point.x, is_last_resort=self.has_tight_gap()):
+        self.looks += 1
+        is_last_resort = self.has_tight_gap() or self.looks > MOST_PLAIN_LOOKS
+        is_last_resort = is_last_resort or self.policy.current.has_twin_columns()
+        if self.policy.strengthen(point.x, is_last_resort):
             self.built_for = point.x
             self.history.clear()
-            return Proposal(kernels.LineSearch(point.x, 0.0), math.inf)
+            if self.looks <= MOST_PLAIN_LOOKS:
+                return Proposal(kernels.LineSearch(point.x, 0.0), math.inf)
         if self.built_for is not point.x and not self.problem.loss.constant_hessian:
             self._update(point)
         self.is_proved = False
-        return (yield from self._newton_cg(point, aim))
-
-    def _newton_cg(self, point: Point, aim: float) -> Generator[None, None, Proposal | None]:
-        """Runs until the gradient that the step would leave is bounded, or is lost in rounding."""
-        problem = self.problem
-        penalty = problem.penalty
-        preconditioner = self.policy.current
-        gradient, orthant = penalty.least_subgradient(point.x, point.gradient)
-        free = None if orthant is None else self._free(orthant)
-        signs = np.cos(np.arange(gradient.size).reshape(gradient.shape) ** 2.0)  # irregular
-        error = 4 * EPSILON * self.derivative * preconditioner.column_sizes() * signs
-        least = min(abs(dot(error, self._solve(error, free))), CAUTION * aim)
-        if preconditioner.has_true_scale:
-            least = max(least, LEAST_EIGENVALUE * aim)
-        cg = ConjugateGradients(gradient, partial(self._solve, free=free))
-        gap = math.inf
-        for passes in count():
-            if cg.gain > aim and (
-                passes > CG_PATIENCE or orthant is not None or cg.gain == math.inf
-            ):
-                break
-            x = kernels.add_multiple(point.x, 1.0, cg.step)
-            left = kernels.add_multiple(point.gradient, 1.0, cg.change)
-            gap = 2 * cg.gain + self._penalty_gap(Point(x, point.value, left))
-            if gap <= max(aim, 4 * cg.gain):
-                break
-            if not cg.size > least:
-                left, orthant_left = penalty.least_subgradient(x, left)
-                free_left = None if orthant_left is None else self._free(orthant_left)
-                is_settled = dot(left, self._solve(left, free_left)) <= 4 * least
-                gap = 2 * cg.gain if is_settled and self._spans(left) else math.inf
-                break
-            self.descent.note("conjugate gradients")
-            yield
-            self.descent.count_pass()
-            cg.advance(problem.hessp(point.x, cg.direction))
-        if orthant is not None:
-            kernels.project_onto_orthant(cg.step, orthant, only_at_zeros_of=point.x)
-        return Proposal(self._line(point, cg.step, dot(gradient, cg.step), orthant), gap)
+        return (yield from newton_step(self.model, point, aim))
 
     def second_opinion(self, point: Point, aim: float, gap: float) -> Point | None:
         problem = self.problem
+        if (lighter := self._lighter(point, aim)) is not None:
+            return lighter
         if problem.loss.constant_hessian:
             return None
         if gap > aim and self.built_for is not point.x:  # the rounding may be of other rows
@@ -175,14 +126,8 @@ class SubsampledNewton(DescentMethod):
         if self.is_proved and gap < math.inf:
             return None
         preconditioner = self.policy.current
-        if problem.loss.couples_outputs and problem.penalty.is_strongly_convex:
-            preconditioner.centre_outputs(x := point.x.copy())  # the steps may not always have been
-            if problem.penalty.value(point.x) - problem.penalty.value(x) > CAUTION * aim:
-                centred = self.evaluate(x)
-                if centred.value < point.value:
-                    return centred
         gradient, orthant = problem.penalty.least_subgradient(point.x, point.gradient)
-        step = self._solve(gradient, None if orthant is None else self._free(point.x))
+        step = self.model.solve(gradient, None if orthant is None else self.model.free(point.x))
         step *= -2 * (preconditioner.overweight if self.has_tight_gap() else 1.0)
         freed, is_out_of_reach = unmask(preconditioner, self.evaluate, point, step, aim)
         if is_out_of_reach or (freed is not None and self.pushes == MOST_PUSHES):
@@ -193,19 +138,28 @@ class SubsampledNewton(DescentMethod):
             self._update(freed)
         return freed
 
-    def _spans(self, gradient: Array) -> bool:
-        preconditioner = self.policy.current
-        curvature = 1.0 if self.problem.loss.constant_hessian else preconditioner.mean_curvature
-        return preconditioner.spans(gradient, 4 * self.derivative / math.sqrt(curvature or 1.0))
-
-    def _free(self, signs: Array) -> Array:
-        free: Array = (signs != 0) & self.columns.free
-        free[:, -1] = self.problem.fit_intercept
-        return free
+    def _lighter(self, point: Point, aim: float) -> Point | None:
+        """Steps leave out the directions in which only the penalty changes."""
+        penalty = self.problem.penalty
+        if penalty.is_zero:
+            return None
+        x = self.policy.current.recentred(self.policy.current.lightened(point.x))
+        if x is point.x or not penalty.value(point.x) - penalty.value(x) > aim / 10:
+            return None
+        lighter = self.evaluate(x)
+        return lighter if lighter.value < point.value - aim / 20 else None
 
     def _confirmed(self, point: Point, proposal: Proposal, aim: float) -> Proposal:
         """Allow for curvature that has fallen since the last update, or is about to."""
-        if not self._spans(self.problem.penalty.least_subgradient(point.x, point.gradient)[0]):
+        gradient, orthant = self.problem.penalty.least_subgradient(point.x, point.gradient)
+        if orthant is not None and np.count_nonzero(orthant) > np.count_nonzero(point.x[:, :-1]):
+            # The proximal step cannot see what a zero would gain together with its near twin.
+            gap = self.model.penalty_gap(point)
+            if gap > aim:
+                decrement = self.model.decrement(gradient, orthant)
+                gap = decrement * self.policy.current.overweight
+            proposal = proposal._replace(gap=max(proposal.gap, gap))
+        if not self.model.spans(point, gradient):
             return proposal._replace(gap=math.inf)
         if self.problem.loss.constant_hessian:
             return proposal
@@ -219,7 +173,7 @@ class SubsampledNewton(DescentMethod):
         # A row can hide the slope behind a curvature that vanishes a step later: an outlier in
         # the tail of its loss, or one about to leave the bend of a piecewise loss.
         ahead = kernels.add_multiple(point.x, 1.0, line.direction)
-        if -line.slope > self.noise and self.policy.current.drift(ahead) > MOST_DRIFT * drift:
+        if -line.slope > self.model.noise and self.policy.current.drift(ahead) > MOST_DRIFT * drift:
             drift = math.inf
         return Proposal(line, proposal.gap * drift)
 
@@ -231,31 +185,18 @@ class SubsampledNewton(DescentMethod):
             target = self.policy.current.proximal_point(point.x, point.gradient)
             if target is not None and (proposal := self._change_of_support(point, target)):
                 return proposal
-            free = self._free(orthant if target is None else point.x)
+            free = self.model.free(orthant if target is None else point.x)
         direction = self._direction(gradient, free)
         if orthant is not None:
             kernels.project_onto_orthant(direction, orthant, only_at_zeros_of=point.x)
         slope = dot(gradient, direction, problem.source.threads)
         if self.has_tight_gap():
-            decrement = dot(gradient, self._solve(gradient, free)) if self.history else -slope
+            decrement = dot(gradient, self.model.solve(gradient, free)) if self.history else -slope
             # Twice the quadratic's excess, which is what an exponential tail has left.
             gap = abs(decrement) * self.policy.current.overweight
         else:  # this bound costs passes over the parameters, and is above the next step's gain
-            gap = self._penalty_gap(point) if -slope <= 4 * aim else math.inf
-        return Proposal(self._line(point, direction, slope, orthant), gap)
-
-    def _line(
-        self, point: Point, direction: Array, slope: float, orthant: Array | None
-    ) -> kernels.LineSearch:
-        room = point.value - self.least_value
-        return kernels.LineSearch(
-            direction,
-            slope,
-            first_step=2 * room / -slope if -slope > 4 * room > 0 else 1.0,  # as on a parabola
-            is_quadratic=self.problem.loss.constant_hessian and orthant is None,
-            has_kinks=orthant is not None,
-            orthant=orthant,
-        )
+            gap = self.model.penalty_gap(point) if -slope <= 4 * aim else math.inf
+        return Proposal(self.model.line(point, direction, slope, orthant), gap)
 
     def _change_of_support(self, point: Point, target: Array) -> Proposal | None:
         """The proximal Newton step, if it changes a sign."""
@@ -265,37 +206,17 @@ class SubsampledNewton(DescentMethod):
         direction = kernels.add_multiple(target, -1.0, point.x)
         slope = dot(point.gradient, direction) + change
         gap = math.inf  # the zeros are part of the answer, so a step that changes them is taken
-        if -slope < self.noise and self.has_tight_gap():
+        if -slope < self.model.noise and self.has_tight_gap():
             gap = abs(slope) * self.policy.current.overweight
-        elif -slope < self.noise:
-            gap = self._penalty_gap(point)
+        elif -slope < self.model.noise:
+            gap = self.model.penalty_gap(point)
         return Proposal(kernels.LineSearch(direction, slope, has_kinks=True), gap)
 
     def _direction(self, gradient: Array, free: Array | None) -> Array:
         """L-BFGS's, within the `free` parameters."""
         rescale = not self.policy.current.has_true_scale or self.problem.loss.couples_outputs
         if free is None:
-            return self.history.direction(gradient, self._solve, rescale)
+            return self.history.direction(gradient, self.model.solve, rescale)
         return self.history.direction_within(
-            gradient, partial(self._solve, free=free), rescale, free
+            gradient, partial(self.model.solve, free=free), rescale, free
         )
-
-    def _solve(self, gradient: Array, free: Array | None = None) -> Array:
-        solved = self.policy.current.solve(gradient, free)
-        self.policy.current.centre_outputs(solved)
-        return solved
-
-    def _penalty_gap(self, point: Point) -> float:
-        """The penalty's duality gap on centred columns, plus the intercepts' decrement."""
-        problem = self.problem
-        if problem.penalty.is_zero:
-            return math.inf
-        preconditioner = self.policy.current
-        intercepts = point.gradient[:, -1] * problem.fit_intercept
-        decrement = (
-            problem.k * dot(intercepts, intercepts) / (preconditioner.mean_curvature or 1e-300)
-        )
-        gradient = kernels.centred_gradient(
-            point.gradient, preconditioner.first_moments, self.columns.free
-        )
-        return problem.penalty.gap(point.x, gradient, point.value - self.least_value) + decrement

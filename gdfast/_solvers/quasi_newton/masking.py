@@ -20,6 +20,7 @@ from gdfast.losses import Loss
 FLAT = 1e-4  # of the mean curvature
 PUSH = 25  # in score, beyond what evens out the curvatures; it is past the reach of any damping
 HARMLESS = 1e3  # times the aim: the most that the push may cost the other rows
+COLLINEAR = 1e-6  # of a column's curvature: what may be left once the others have adjusted
 OUT_OF_SIGHT = 100  # pushes: Newton's step sees a move that is shorter
 ORDINARY = 10  # a column's size is within this factor of what it is, weighted by curvature
 
@@ -47,7 +48,10 @@ def _push_outward(
         return None
     columns = preconditioner.columns
     ratios = preconditioner.column_sizes()[:, columns.free] / columns.size[columns.free]
-    if not loss.has_linear_parts and (np.abs(np.log(ratios)) < np.log(ORDINARY) / 2).all():
+    # A row that has no more than the aim to gain must be far flatter than the rest to stand out.
+    would_show = aim * problem.source.n < preconditioner.mean_curvature / ORDINARY**2
+    is_ordinary = (np.abs(np.log(ratios)) < np.log(ORDINARY) / 2).all()
+    if would_show and is_ordinary and not loss.has_linear_parts:
         return None
     # Scaling takes rows that rest on the very edge of a margin off it.
     ahead = theta * (1 + 1e-12) + step
@@ -84,7 +88,8 @@ def unmask(
     push, curvatures = masked
     pushed = evaluate(point.x + push)
     slopes, _ = problem.penalty.least_subgradient(pushed.x, pushed.gradient)
-    is_free = (slopes * push < 0) & (slopes * slopes > curvatures * aim / np.count_nonzero(push))
+    least = problem.penalty.l2 or COLLINEAR * curvatures
+    is_free = (slopes * push < 0) & (slopes * slopes > least * aim / np.count_nonzero(push))
     if is_free.any():
         freed = evaluate(point.x + push * is_free) if push[~is_free].any() else pushed
         if freed.value <= point.value + HARMLESS * aim:
@@ -99,7 +104,9 @@ def unmask(
         nudged = np.where(resting == 0, side * 1e-300, resting)
         slopes, _ = problem.penalty.least_subgradient(nudged, pushed.gradient)
         joint = np.minimum(side * (slopes * is_tied).sum(axis=0), 0.0)
-        curvature = problem.penalty.l2 or (curvatures * is_tied).sum(axis=0)
+        curvature = (curvatures * is_tied).sum(axis=0) / len(push)
+        if problem.penalty.l2:  # which alone resists a move of all the classes
+            curvature[is_tied.all(axis=0)] = problem.penalty.l2
         is_far = -joint > OUT_OF_SIGHT * curvature * np.abs(push).max(axis=0)
         if (is_far & (joint * joint > curvature * aim)).any():
             return None, True

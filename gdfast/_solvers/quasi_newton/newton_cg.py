@@ -1,37 +1,85 @@
-"""Newton's step by preconditioned conjugate gradients, on exact products with the Hessian."""
+"""Where no bound closes: the exact Newton step, which finds the descent that is left, or a gap."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Generator
+from functools import partial
+from itertools import count
 
 import numpy as np
 
 from gdfast._core import dot, kernels
-from gdfast._types import Array
+from gdfast._solvers.quasi_newton.conjugate_gradients import ConjugateGradients
+from gdfast._solvers.quasi_newton.local_model import LocalModel
+from gdfast._solvers.quasi_newton.loop import CAUTION, Proposal
+from gdfast._types import EPSILON, Array, Point
+
+LEAST_EIGENVALUE = 1e-8  # assumed of the Hessian over a matrix that resolves the columns
+PATIENCE = 200  # passes after which a gain that has been found is taken
 
 
-class ConjugateGradients:
-    def __init__(self, gradient: Array, solve: Callable[[Array], Array]) -> None:
-        self.solve = solve
-        self.step = np.zeros(gradient.shape)
-        self.change = self.step  # in the gradient, along the step
-        self.gain = 0.0  # the fall in the quadratic model, along the step
-        self.residual = gradient
-        self.direction = solve(gradient)  # of ascent
-        self.size = dot(gradient, self.direction)  # the residual's, squared and preconditioned
+def newton_step(model: LocalModel, point: Point, aim: float) -> Generator[None, None, Proposal]:
+    """Runs until the gradient that the step would leave is bounded, or is lost in rounding."""
+    problem = model.problem
+    gradient, orthant = problem.penalty.least_subgradient(point.x, point.gradient)
+    if orthant is not None and model.policy.current.has_twin_columns():
+        yield
+        gradient, orthant = _careful_orthant(model, point, gradient)
+    free = None if orthant is None else model.free(orthant)
+    least = _least_residual(model, orthant, aim)
+    cg = ConjugateGradients(gradient, partial(model.solve, free=free))
+    gap = math.inf
+    for passes in count():
+        if cg.gain > aim and (passes > PATIENCE or orthant is not None or cg.gain == math.inf):
+            break
+        x = kernels.add_multiple(point.x, 1.0, cg.step)
+        ahead = Point(x, point.value, kernels.add_multiple(point.gradient, 1.0, cg.change))
+        gap = 2 * cg.gain + model.penalty_gap(ahead)
+        if gap <= max(aim, 4 * cg.gain):
+            break
+        if not cg.size > least:
+            gap = 2 * cg.gain if _is_settled(model, ahead, least, aim) else math.inf
+            break
+        model.descent.note("conjugate gradients")
+        yield
+        model.descent.count_pass()
+        product = problem.hessp(point.x, cg.direction)
+        if dot(cg.direction, product) > 0 or cg.size > LEAST_EIGENVALUE * aim:
+            cg.advance(product)
+        else:  # only rows that have levelled off are left
+            least = cg.size
+    if orthant is not None:
+        kernels.project_onto_orthant(cg.step, orthant, only_at_zeros_of=point.x)
+    return Proposal(model.line(point, cg.step, dot(gradient, cg.step), orthant), gap)
 
-    def advance(self, product: Array) -> None:
-        """`product` is the Hessian times `direction`."""
-        curvature = dot(self.direction, product)
-        if not curvature > 0:  # the model falls without limit
-            self.step = kernels.add_multiple(self.step, -1.0, self.direction)
-            self.gain = math.inf
-            return
-        length = self.size / curvature
-        self.step = kernels.add_multiple(self.step, -length, self.direction)
-        self.change = kernels.add_multiple(self.change, -length, product)
-        self.residual = kernels.add_multiple(self.residual, -length, product)
-        self.gain += length * self.size / 2
-        solved = self.solve(self.residual)
-        size = dot(self.residual, solved)
-        self.direction = kernels.add_multiple(solved, size / self.size, self.direction)
-        self.size = size
+
+def _least_residual(model: LocalModel, orthant: Array | None, aim: float) -> float:
+    """The decrement of a gradient that is all rounding, or that is too small to hide the aim."""
+    preconditioner = model.policy.current
+    shape = model.problem.k, model.problem.d + 1
+    signs = np.cos(np.arange(math.prod(shape)).reshape(shape) ** 2.0)  # irregular
+    error = 4 * EPSILON * model.derivative * preconditioner.column_sizes() * signs
+    least = min(abs(model.decrement(error, orthant)), CAUTION * aim)
+    return max(least, LEAST_EIGENVALUE * aim) if preconditioner.has_true_scale else least
+
+
+def _is_settled(model: LocalModel, point: Point, least: float, aim: float) -> bool:
+    """No zero wants to move, and no direction was left out."""
+    gradient, orthant = model.problem.penalty.least_subgradient(point.x, point.gradient)
+    allowed = 4 * least + CAUTION * aim * model.policy.current.has_true_scale
+    return model.decrement(gradient, orthant) <= allowed and model.spans(point, gradient)
+
+
+def _careful_orthant(model: LocalModel, point: Point, gradient: Array) -> tuple[Array, Array]:
+    """A huge column's slope drowns the penalty, until a step on the support has removed it."""
+    penalty = model.problem.penalty
+    model.descent.count_pass()
+    change = model.problem.hessp(point.x, model.solve(gradient, model.free(point.x)))
+    _, orthant = penalty.least_subgradient(point.x, point.gradient - change)
+    assert orthant is not None
+    while True:
+        free = model.free(orthant)
+        gradient = kernels.add_multiple(point.gradient, penalty.l1, orthant) * free
+        turns_back = (point.x == 0) & (model.solve(gradient, free) * orthant > 0)
+        if not turns_back.any():
+            return gradient, orthant
+        orthant[turns_back] = 0.0

@@ -4,6 +4,7 @@ import copy
 import math
 
 from gdfast._solvers.precondition.base import Descent, Preconditioner
+from gdfast._solvers.precondition.bordered import Bordered
 from gdfast._solvers.precondition.cost_model import CostModel, Offer
 from gdfast._solvers.precondition.diagonal import Diagonal
 from gdfast._solvers.precondition.gram import Gram
@@ -15,6 +16,7 @@ from gdfast._types import Array
 # From the weakest to the strongest. The last one that is due is used.
 PRECONDITIONERS: list[type[Preconditioner]] = [
     Diagonal,
+    Bordered,
     Gram,
     Woodbury,
     RowSVD,

@@ -1,8 +1,10 @@
 """method="auto": picks the start, the tolerance and the solver for a linear model."""
 
+import numpy as np
+
 from gdfast._core import kernels
-from gdfast._problem.transform import centred
-from gdfast._solvers import smoothing, working_set
+from gdfast._problem.transform import centred, uncentred
+from gdfast._solvers import shrinking, smoothing, working_set
 from gdfast._solvers.convergence import DEFAULT_TOL, Convergence
 from gdfast._solvers.newton import NewtonSolver
 from gdfast._solvers.trace import Solver
@@ -19,6 +21,31 @@ def default_tol(newton: NewtonSolver) -> float:
 
 def solve(newton: NewtonSolver, init: Array | None, convergence: Convergence) -> Solver:
     """`init` is in the caller's units, and the epochs are for rows less `newton.data.origin`."""
+    problem = newton.problem
+    metric = None
+    if problem.loss.couples_outputs:  # which a giant entry is sure to stall
+        metric = shrinking.giant_metric(problem.source, newton.data.columns.size)
+    if metric is not None:
+        epoch = yield from shrinking.descend(_solve, newton, metric, convergence)
+        if epoch.termination is not None:
+            yield epoch
+            return
+        init = uncentred(epoch.params, newton.data.origin)
+    for epoch in _solve(newton, init, convergence):
+        if epoch.termination is not None:
+            break
+        yield epoch
+    is_stalled = epoch.termination is not None and epoch.termination.reason == "stalled"
+    if is_stalled and metric is None and problem.loss.classifies:
+        sizes = np.sqrt(newton.raw_problem.source.moments().variance)  # a sample's may lack it
+        if (metric := shrinking.giant_metric(problem.source, sizes)) is not None:
+            second = yield from shrinking.descend(_solve, newton, metric, convergence)
+            if second.termination and (second.termination.converged or second.loss < epoch.loss):
+                epoch = second
+    yield epoch
+
+
+def _solve(newton: NewtonSolver, init: Array | None, convergence: Convergence) -> Solver:
     problem = newton.problem
     theta = constant = problem.constant_model()
     if init is not None:

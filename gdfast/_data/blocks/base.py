@@ -88,6 +88,10 @@ class Block(ABC):
         """A copy of some columns, which are given in order."""
 
     @abstractmethod
+    def scaled_rows(self, factors: Array) -> Self:
+        """A copy with each row multiplied by its factor."""
+
+    @abstractmethod
     def outer_gram(self, weights: Array) -> Array:
         """(X, 1) diag(weights) (X, 1)'"""
 

@@ -50,6 +50,12 @@ class CsrBlock(Block):
     def take_columns(self, columns: Array) -> Self:
         return type(self)(self.X[:, columns], self.response, self.threads)
 
+    def scaled_rows(self, factors: Array) -> Self:
+        X = self.X
+        data = X.data * np.repeat(factors, np.diff(X.indptr))
+        scaled = scipy_sparse.from_parts(data, X.indices, X.indptr, X.shape)
+        return self._with(scaled, self.response, None)
+
     def used_columns(self, also: Array) -> tuple[Array, Self]:
         also = also if len(also) else np.zeros(1, np.intp)  # a table needs a column
         used, ranks = kernels.renumber_columns(self.rows, also)

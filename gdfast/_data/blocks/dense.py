@@ -44,6 +44,11 @@ class DenseBlock(Block):
         origin = None if self.origin is None else self.origin[columns]
         return type(self)(X, self.response, self.threads, origin=origin)
 
+    def scaled_rows(self, factors: Array) -> Self:
+        X = self._copy_rows(np.arange(self.n))
+        X *= factors[:, None]
+        return self._with(X, self.response, None)
+
     def gram(self, weights: Array | None = None) -> Array:
         if self.d < WIDTH_FOR_BLAS:
             return super().gram(weights)

@@ -29,6 +29,7 @@ def test_stored_pickles_open_whole(path):
     result = getattr(thing, "result_", thing)
     assert_array_equal(result.history.loss, stored["losses"])
     assert_allclose(thing.x if X is None else thing.predict(X), stored["answer"], rtol=1e-12)
+    assert result.gap == stored.get("gap", np.inf)  # format 1 kept none
     if hasattr(thing, "partial_fit"):
         assert_allclose(thing.partial_fit(X, y).coef_, stored["next coef"], rtol=1e-9)
 

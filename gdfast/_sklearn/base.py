@@ -254,5 +254,6 @@ def _one_against_rest(results: list[Result]) -> Result:
         coef=np.array([result.coef for result in results]),
         intercept=np.array([result.intercept for result in results]),
         loss=sum(result.loss for result in results),
+        gap=sum(result.gap for result in results),
         feature_names=results[0].feature_names,
     )

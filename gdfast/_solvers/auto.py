@@ -1,7 +1,5 @@
 """method="auto": picks the start, the tolerance and the solver for a linear model."""
 
-import numpy as np
-
 from gdfast._core import kernels
 from gdfast._problem.transform import centred, uncentred
 from gdfast._solvers import shrinking, smoothing, working_set
@@ -21,10 +19,9 @@ def default_tol(newton: NewtonSolver) -> float:
 
 def solve(newton: NewtonSolver, init: Array | None, convergence: Convergence) -> Solver:
     """`init` is in the caller's units, and the epochs are for rows less `newton.data.origin`."""
-    problem = newton.problem
-    metric = None
-    if problem.loss.couples_outputs:  # which a giant entry is sure to stall
-        metric = shrinking.giant_metric(problem.source, newton.data.columns.size)
+    loss = newton.problem.loss
+    # A giant entry is sure to stall coupled outputs. Other losses look for one only if they stall.
+    metric = shrinking.giant_metric(newton) if loss.couples_outputs else None
     if metric is not None:
         epoch = yield from shrinking.descend(_solve, newton, metric, convergence)
         if epoch.termination is not None:
@@ -36,12 +33,11 @@ def solve(newton: NewtonSolver, init: Array | None, convergence: Convergence) ->
             break
         yield epoch
     is_stalled = epoch.termination is not None and epoch.termination.reason == "stalled"
-    if is_stalled and metric is None and problem.loss.classifies:
-        sizes = np.sqrt(newton.raw_problem.source.moments().variance)  # a sample's may lack it
-        if (metric := shrinking.giant_metric(problem.source, sizes)) is not None:
-            second = yield from shrinking.descend(_solve, newton, metric, convergence)
-            if second.termination and (second.termination.converged or second.loss < epoch.loss):
-                epoch = second
+    may_shrink = is_stalled and loss.classifies and not loss.couples_outputs
+    if may_shrink and (metric := shrinking.giant_metric(newton)) is not None:
+        second = yield from shrinking.descend(_solve, newton, metric, convergence)
+        if second.termination and (second.termination.converged or second.loss < epoch.loss):
+            epoch = second
     yield epoch
 
 

@@ -10,7 +10,7 @@ from gdfast._problem.problem import Problem
 from gdfast._solvers.convergence import Convergence
 from gdfast._solvers.precondition.base import Descent
 from gdfast._solvers.precondition.cost_model import CostModel
-from gdfast._solvers.precondition.policy import PreconditionerPolicy, ladder_for
+from gdfast._solvers.precondition.policy import Ladder, PreconditionerPolicy, ladder_for
 from gdfast._solvers.quasi_newton.linear import SubsampledNewton
 from gdfast._solvers.quasi_newton.loop import descend
 from gdfast._solvers.trace import Solver
@@ -34,10 +34,12 @@ class NewtonSolver:
         self.raw_problem = problem
         self.problem = problem.on_source(self.data.source)
 
-    def method(self, problem: Problem, force: float = 1.0) -> SubsampledNewton:
+    def method(
+        self, problem: Problem, force: float = 1.0, ladder: Ladder | None = None
+    ) -> SubsampledNewton:
         """`problem` is its own, or a smoothing of that."""
         descent = Descent(problem, self.data, self.costs, force)
-        return SubsampledNewton(PreconditionerPolicy(descent, self.ladder))
+        return SubsampledNewton(PreconditionerPolicy(descent, ladder or self.ladder))
 
     def solve(
         self, method: SubsampledNewton, theta: Array, convergence: Convergence, is_cold: bool

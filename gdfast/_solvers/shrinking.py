@@ -39,9 +39,11 @@ def _usual_size(sizes: Array) -> float:
     return float(np.sqrt(np.mean(usual * usual)))
 
 
-def giant_metric(source: Source, sizes: Array) -> Array | None:
+def giant_metric(newton: NewtonSolver) -> Array | None:
     """Weights for the squares of a row's entries, which sum to over 1 if it has a giant."""
-    if not len(suspects := np.flatnonzero(sizes[: source.d] > SUSPECT)):
+    source = newton.problem.source
+    sizes = np.sqrt(newton.raw_problem.source.moments().variance)  # a sample might lack the row
+    if not len(suspects := np.flatnonzero(sizes > SUSPECT)):
         return None
     sample = draw_evenly(source, SAMPLE_ROWS).block
     metric = np.zeros(source.d + 1)

@@ -20,10 +20,10 @@ from gdfast.losses import Loss
 
 NONSMOOTH_TOL = 1e-5  # the default for hinge and quantile, whose every digit costs many passes
 INNER_TOL = 0.01  # of the outer one: the dual bound holds at the envelope's minimum
+SEPARATED_TOL = 1e-15  # the square of what extrapolated margins need, for the default tolerance
 VERTEX = Convergence(1e-11)  # for small linear programmes: only the exact vertex comes this near
 MOST_VERTEX_ROUNDS = 6  # beyond the tolerance; more would take the width down to rounding
 NARROWING = (0.1, 0.5)  # the range of each width over the last: Newton's method copes with these
-MOST_CANCELLATION = 100  # that a sum of many columns' terms has by chance
 MOST_WIDENINGS = 4  # each corrects the estimate of the last
 DEEP = 0.3  # into a margin of 1: how far the rows of separable classes should reach at first
 SHALLOW = 1e-3  # less makes an envelope as hard as the kink itself
@@ -49,6 +49,7 @@ class Smoothing:
         self.width = 1 / problem.loss.curvature(problem.source.targets, self.scale())
         self.last: tuple[float, Array] | None = None  # a wider envelope's width and minimum
         self.widenings = 0
+        self.ladder = newton.ladder
         self.force = 1.0  # the size of the dual variables, where classes prove separable
 
     def scale(self) -> float:
@@ -67,7 +68,7 @@ class Smoothing:
         """On the envelope of the present width. Returns its last epoch, which it does not yield."""
         problem = self.problem
         envelope = problem.smoothed(self.width) if self.width > self.final_width else problem
-        self.method = self.newton.method(envelope, self.force)
+        self.method = self.newton.method(envelope, self.force, self.ladder)
         for epoch in self.newton.solve(self.method, self.theta, convergence, self.last is None):
             if epoch.params is not self.theta:
                 self.theta = epoch.params
@@ -81,6 +82,7 @@ class Smoothing:
                 yield epoch
             if self.last is None and self.widenings < MOST_WIDENINGS and self._widen(epoch.loss):
                 return (yield from self.descend(convergence))
+        self.ladder = self.method.policy.remaining()  # a narrower envelope is no easier
         return epoch
 
     def _widen(self, value: float) -> bool:
@@ -105,7 +107,7 @@ class Smoothing:
         inner = smoothed.termination
         assert inner is not None
         # The envelope's derivatives are a dual point. It is feasible only at the exact minimum,
-        # and the distance from there costs at most the second term.
+        # and the distance from there costs at most what is taken off below.
         dual = problem.smoothed(self.width, self.final_width).value(self.theta)
         self._try_better_points()
         gap = max(self.best.loss - dual, 0.0)
@@ -117,7 +119,7 @@ class Smoothing:
         if self.best.loss < self.lower - self.method.model.noise:  # rounding had misled it
             self.lower = problem.reduction.least_value
         if inner.converged:
-            self.lower = max(self.lower, dual - math.sqrt(inner.gap * squares))
+            self.lower = max(self.lower, dual - inner.gap - math.sqrt(inner.gap * squares))
         self.floor = self._rounding()
         return gap
 
@@ -128,11 +130,10 @@ class Smoothing:
             return 0.0
         model = self.method.model
         n = problem.source.n
+        slope = problem.loss.derivative_size(problem.source.targets, self.best.loss)
+        floor = 8 * EPSILON * abs(self.best.loss) + model.score_error * model.needed_share() * slope
         # Errors average out over the rows, but not over those that rest on the kink.
-        floor = model.noise * min(n**-0.5 + problem.d / n, 1.0) / 2
-        if n <= problem.d:  # with columns to spare, the minimum needs no terms that cancel
-            least_error = 2 * EPSILON * MOST_CANCELLATION * model.target_size
-            floor *= min(least_error / (model.score_error or 1.0), 1.0)
+        floor *= min(n**-0.5 + problem.d / n, 1.0) / 2
         if problem.loss.classifies:  # a row can be scaled off a margin, at a cost in proportion
             floor *= min(self.best.loss, 1.0)
         return float(floor)
@@ -140,15 +141,22 @@ class Smoothing:
     def _try_better_points(self) -> None:
         """The envelope's minimum is not the best guess at the loss's own."""
         problem = self.problem
-        if self.last is not None:
-            self.is_straight = self._price(self._extrapolated(self.final_width)) < self.value
         targets = problem.source.targets
         wrong_row = targets.lightest / targets.weight  # costs at least this
-        if problem.loss.classifies and self.value - problem.penalty.value(self.theta) < wrong_row:
-            # Separated rows can be scaled clear of the margin, where they cost nothing.
-            margin = min(problem.source.total(partial(_least_margin, problem.loss, self.theta)))
-            if margin > 0:
-                self._price(self.theta * ((1 + self.method.model.score_error) / margin))
+        loss = self.value - problem.penalty.value(self.theta)
+        is_separated = problem.loss.classifies and loss < wrong_row
+        price = self._price_clear_of_margin if is_separated else self._price
+        value = price(self.theta) if is_separated else self.value
+        if self.last is not None:
+            self.is_straight = price(self._extrapolated(self.final_width)) < value
+
+    def _price_clear_of_margin(self, theta: Array) -> float:
+        """Scaling takes separated rows to where they cost nothing."""
+        problem = self.problem
+        margin = min(problem.source.total(partial(_least_margin, problem.loss, theta)))
+        if not margin > 0:
+            return math.inf
+        return self._price(theta * ((1 + self.method.model.score_error) / margin))
 
     def _extrapolated(self, width: float) -> Array:
         assert self.last is not None
@@ -220,4 +228,6 @@ def solve(newton: NewtonSolver, theta: Array, convergence: Convergence) -> Solve
         yield smoothing.best._replace(termination=termination, details=details)
         if termination:
             return
+        if problem.loss.is_smooth and smoothing.force < 1:
+            inner_tol = min(inner_tol, SEPARATED_TOL)
         smoothing.narrow(allowed)

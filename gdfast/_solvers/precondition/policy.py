@@ -45,6 +45,10 @@ class PreconditionerPolicy:
         self.current = kind(descent, offer)
         self.is_built = False
 
+    def remaining(self) -> Ladder:
+        """For a descent that should start with the one that this has reached."""
+        return [(type(self.current), self.current.terms), *self.stronger]
+
     def borrow(self, preconditioner: Preconditioner) -> None:
         """Start from one that was built for another descent on the same sample."""
         self.current = copy.copy(preconditioner)

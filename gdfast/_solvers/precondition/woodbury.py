@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gdfast._core import kernels
+from gdfast._core import dot, kernels
 from gdfast._solvers.precondition.base import TINY
 from gdfast._solvers.precondition.cost_model import CostModel, Offer
 from gdfast._solvers.precondition.sampled import SampledPreconditioner
@@ -45,6 +45,13 @@ class Woodbury(SampledPreconditioner):
             kernels.Cholesky(products * root * root[:, None] + np.eye(block.n), ridge=1e-16)
             for root in self.roots
         ]
+        if self.problem.fit_intercept and self.overweight < np.inf:
+            # The intercept was lent a ridge. Only this share of its curvature is its own.
+            root = self.roots[:1]
+            share = self.inverse[-1] * dot(root, self.factors[0].solve(root))
+            is_bounded = share * MOST_OVERWEIGHT > self.overweight
+            self.overweight = self.overweight / min(share, 1.0) if is_bounded else np.inf
+            self.is_accurate &= is_bounded
 
     def solve(self, gradient: Array, free: Array | None = None) -> Array:
         block = self.sample.block

@@ -11,7 +11,7 @@ from gdfast._problem.problem import Problem
 from gdfast._solvers.convergence import DEFAULT_TOL, Termination, no_minimum
 from gdfast._solvers.precondition.policy import PreconditionerPolicy
 from gdfast._solvers.quasi_newton.local_model import LocalModel
-from gdfast._solvers.quasi_newton.loop import DescentMethod, Proposal, Rounding
+from gdfast._solvers.quasi_newton.loop import CAUTION, DescentMethod, Proposal, Rounding
 from gdfast._solvers.quasi_newton.masking import unmask
 from gdfast._solvers.quasi_newton.newton_cg import newton_step
 from gdfast._solvers.trace import Details
@@ -45,6 +45,7 @@ class SubsampledNewton(DescentMethod):
         self.is_proved = False  # the last gap needs no curvature, so nothing can mask it
         self.built_for: Array | None = None
         self.pushes = 0
+        self.pushed_from = math.inf  # the cost before the last one
         self.looks = 0
 
     def evaluate(self, x: Array) -> Point:
@@ -130,10 +131,13 @@ class SubsampledNewton(DescentMethod):
         step = self.model.solve(gradient, None if orthant is None else self.model.free(point.x))
         step *= -2 * (preconditioner.overweight if self.has_tight_gap() else 1.0)
         freed, is_out_of_reach = unmask(preconditioner, self.evaluate, point, step, aim)
+        if freed is not None and self.pushed_from - point.value <= CAUTION * aim:
+            return None  # the last push led nowhere
         if is_out_of_reach or (freed is not None and self.pushes == MOST_PUSHES):
             return point
         if freed is not None:
             self.pushes += 1
+            self.pushed_from = point.value
             self.descent.note("push")
             self._update(freed)
         return freed

@@ -8,6 +8,7 @@ from gdfast._solvers.quasi_newton.loop import Rounding
 from gdfast._types import EPSILON, Array, Point
 
 MOST_SCORE_ERROR = 1e-3  # in a logit or a log: more rounding than this excuses no gap
+MOST_CANCELLATION = 100  # that a sum of many columns' terms has by chance
 MOST_NOISE = 1e-4  # of the cost: a step may rise within the noise, so it must be bounded
 
 
@@ -32,10 +33,17 @@ class LocalModel:
         is_lost = error > MOST_SCORE_ERROR and not loss.scores_like_y
         floor = 0.0 if is_lost else 4 * curved
         self.score_error = error
+        floor = min(floor, max(floor * self.needed_share() ** 2, MOST_NOISE * abs(point.value)))
         self.derivative = self._derivative_size(point.value)
         noise = 8 * EPSILON * abs(point.value) + error * self.derivative + curved
         self.noise = min(noise, MOST_NOISE * abs(point.value) + floor)
         return Rounding(self.noise, floor)
+
+    def needed_share(self) -> float:
+        """Of the scores' error, what the minimum has too. Wide rows need no terms that cancel."""
+        if self.problem.source.n > self.problem.d or not self.score_error:
+            return 1.0
+        return min(2 * EPSILON * MOST_CANCELLATION * self.target_size / self.score_error, 1.0)
 
     def _curvature(self) -> float:
         return 1.0 if self.problem.loss.constant_hessian else self.policy.current.mean_curvature

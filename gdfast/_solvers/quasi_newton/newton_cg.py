@@ -14,6 +14,7 @@ from gdfast._solvers.quasi_newton.loop import CAUTION, Proposal
 from gdfast._types import EPSILON, Array, Point
 
 LEAST_EIGENVALUE = 1e-8  # assumed of the Hessian over a matrix that resolves the columns
+MOST_MISJUDGED = 10  # the factor by which such a matrix may understate a zero's gain
 PATIENCE = 200  # passes after which a gain that has been found is taken
 
 
@@ -37,7 +38,7 @@ def newton_step(model: LocalModel, point: Point, aim: float) -> Generator[None, 
         if gap <= max(aim, 4 * cg.gain):
             break
         if not cg.size > least:
-            gap = 2 * cg.gain if _is_settled(model, ahead, least, aim) else math.inf
+            gap = 2 * cg.gain + _remaining_gap(model, ahead, least)
             break
         model.descent.note("conjugate gradients")
         yield
@@ -62,11 +63,16 @@ def _least_residual(model: LocalModel, orthant: Array | None, aim: float) -> flo
     return max(least, LEAST_EIGENVALUE * aim) if preconditioner.has_true_scale else least
 
 
-def _is_settled(model: LocalModel, point: Point, least: float, aim: float) -> bool:
-    """No zero wants to move, and no direction was left out."""
+def _remaining_gap(model: LocalModel, point: Point, least: float) -> float:
+    """What is left after the step: in zeros that want to move, or in directions left out."""
     gradient, orthant = model.problem.penalty.least_subgradient(point.x, point.gradient)
-    allowed = 4 * least + CAUTION * aim * model.policy.current.has_true_scale
-    return model.decrement(gradient, orthant) <= allowed and model.spans(point, gradient)
+    if not model.spans(point, gradient):
+        return math.inf
+    if orthant is not None and model.policy.current.has_twin_columns():
+        gradient, orthant = _without_turning_back(model, point, orthant)
+    if (decrement := model.decrement(gradient, orthant)) <= 4 * least:
+        return 0.0
+    return MOST_MISJUDGED * decrement if model.policy.current.has_true_scale else math.inf
 
 
 def _careful_orthant(model: LocalModel, point: Point, gradient: Array) -> tuple[Array, Array]:
@@ -76,9 +82,15 @@ def _careful_orthant(model: LocalModel, point: Point, gradient: Array) -> tuple[
     change = model.problem.hessp(point.x, model.solve(gradient, model.free(point.x)))
     _, orthant = penalty.least_subgradient(point.x, point.gradient - change)
     assert orthant is not None
+    return _without_turning_back(model, point, orthant)
+
+
+def _without_turning_back(model: LocalModel, point: Point, orthant: Array) -> tuple[Array, Array]:
+    """The slopes and signs once every zero that Newton's step would move uphill is held."""
+    l1 = model.problem.penalty.l1
     while True:
         free = model.free(orthant)
-        gradient = kernels.add_multiple(point.gradient, penalty.l1, orthant) * free
+        gradient = kernels.add_multiple(point.gradient, l1, orthant) * free
         turns_back = (point.x == 0) & (model.solve(gradient, free) * orthant > 0)
         if not turns_back.any():
             return gradient, orthant

@@ -101,7 +101,11 @@ def descend(
             yield best._replace(details=epoch.details)
     assert epoch.termination is not None
     change = abs(value - epoch.loss)
-    error = change + min(DEPTH * change, SLOPE_COST * np.count_nonzero(metric))
+    slope_cost = SLOPE_COST * np.count_nonzero(metric)
+    # A row on a kink costs nothing, and so does not show what its slope costs.
+    error = change + (
+        slope_cost if problem.loss.has_linear_parts else min(DEPTH * change, slope_cost)
+    )
     relaxed = convergence.relaxed()
     if not epoch.termination.converged and relaxed.judge(error, abs(value), 0.0):
         return best._replace(termination=epoch.termination)  # the walls were not the trouble

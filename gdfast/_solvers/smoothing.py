@@ -116,11 +116,11 @@ class Smoothing:
         reach = self.width * max(-shape.low, shape.high)
         in_bend = self.method.policy.current.mean_curvature * reach * reach
         squares = min(4 * abs(dual - smoothed.loss), in_bend)
-        if self.best.loss < self.lower - self.method.model.noise:  # rounding had misled it
-            self.lower = problem.reduction.least_value
         if inner.converged:
             self.lower = max(self.lower, dual - inner.gap - math.sqrt(inner.gap * squares))
         self.floor = self._rounding()
+        if self.lower > self.best.loss + self.floor + VERTEX.tol * abs(self.best.loss):
+            self.lower = problem.reduction.least_value  # rounding has misled the bound
         return gap
 
     def _rounding(self) -> float:

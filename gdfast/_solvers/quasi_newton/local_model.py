@@ -8,6 +8,7 @@ from gdfast._solvers.quasi_newton.loop import Rounding
 from gdfast._types import EPSILON, Array, Point
 
 MOST_SCORE_ERROR = 1e-3  # in a logit or a log: more rounding than this excuses no gap
+MOST_LOOSENESS = 16  # more would excuse an excess that is real
 MOST_CANCELLATION = 100  # that a sum of many columns' terms has by chance
 MOST_NOISE = 1e-4  # of the cost: a step may rise within the noise, so it must be bounded
 
@@ -31,7 +32,9 @@ class LocalModel:
         error = 2 * EPSILON * (kernels.product_of_sizes(point.x, sizes) + self.target_size)
         curved = self._curvature() * error * error
         is_lost = error > MOST_SCORE_ERROR and not loss.scores_like_y
-        floor = 0.0 if is_lost else 4 * curved
+        overweight = self.policy.current.overweight  # which multiplies the decrement's own rounding
+        looseness = min(overweight, MOST_LOOSENESS) if overweight < math.inf else 1.0
+        floor = 0.0 if is_lost else 4 * curved * looseness
         self.score_error = error
         floor = min(floor, max(floor * self.needed_share() ** 2, MOST_NOISE * abs(point.value)))
         self.derivative = self._derivative_size(point.value)

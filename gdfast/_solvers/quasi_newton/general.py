@@ -51,6 +51,7 @@ class _ScaledLBFGS(DescentMethod):
         self.examined: Point | None = None
         self.found = Proposal(kernels.LineSearch(first.x, 0.0), math.inf)
         self.floor = 0.0
+        self.is_cut_off = False  # by values that are not finite
 
     def evaluate(self, x: Array) -> Point:
         return self.function.whole(x)
@@ -109,7 +110,7 @@ class _ScaledLBFGS(DescentMethod):
         self.looked_at = point.value
         saw_nan = self.function.saw_nan  # a probe may stray where the descent never would
         found = (yield from self._try_zeros(point)) or (yield from self._examine(point, aim, noise))
-        self.function.saw_nan = saw_nan
+        self.function.saw_nan = saw_nan or (self.is_cut_off and self.function.saw_nan)
         self.look_due = self._next_look()
         return found
 
@@ -152,6 +153,7 @@ class _ScaledLBFGS(DescentMethod):
         if prober.fall > max(prober.margin, -slope):
             step = prober.lowest.x - point.x
             slope = -prober.fall  # the mean, since a saddle has no slope at the point itself
+        self.is_cut_off = prober.is_cut_off
         gap = math.inf if prober.is_cut_off or not gap >= 0 else max(gap, prober.fall - noise)
         # At first, take the step rather than settle for less than the caller's tol.
         test = self.convergence.relaxed(self.least_tol) if self.repeats else self.convergence

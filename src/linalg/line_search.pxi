@@ -112,7 +112,7 @@ cdef class LineSearch:
             self.trials_left = 0
 
     cdef bint faces(self, double ratio) noexcept:
-        """The cost climbs at the bracket's far end, more than 1 / ratio times as fast as it fell."""
+        """At the bracket's far end the cost climbs over 1 / ratio times as fast as it fell."""
         return self.high.step > 0 and ratio * self.high.slope > -self.slope
 
     cdef bint ends_on_parabola(self, x, gradient, Trial end) except -1:

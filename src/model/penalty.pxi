@@ -173,7 +173,8 @@ cdef class Penalty:
                 along += least * w
         # Scaling the dual point into the feasible set costs a like part of the room.
         cdef double shrinkage = max(1 - self.l1 / largest, 0.0) if largest > 0 else 0.0
-        cdef double scaled = (1 - shrinkage) * fabs(along) + (shrinkage * room if shrinkage else 0.0)
+        cdef double lost = shrinkage * room if shrinkage else 0.0
+        cdef double scaled = (1 - shrinkage) * fabs(along) + lost
         return min(scaled, squares / self.l2) if self.l2 else scaled
 
     def sgd_state(self, theta, metric, centre, rule):

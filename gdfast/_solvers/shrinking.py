@@ -13,9 +13,7 @@ import numpy as np
 from gdfast._core import kernels
 from gdfast._data.blocks import Block
 from gdfast._data.sampling import draw_evenly
-from gdfast._data.sources.arrays import MemorySource
-from gdfast._data.sources.base import Source
-from gdfast._data.sources.mapped import MappedSource
+from gdfast._data.sources.mapped import mapped
 from gdfast._problem.transform import uncentred
 from gdfast._solvers.convergence import DEFAULT_TOL, Convergence
 from gdfast._solvers.newton import NewtonSolver
@@ -77,12 +75,7 @@ def descend(
     """Returns the best epoch on the true rows, without a termination if shrinking misled."""
     problem = newton.problem
     source = problem.source
-    shrunken: Source = (
-        MemorySource(_shrunken(metric, source.whole()), source.summarise)
-        if source.in_memory
-        else MappedSource(source, partial(_shrunken, metric))
-    )
-    inner = NewtonSolver(problem.on_source(shrunken))
+    inner = NewtonSolver(problem.on_source(mapped(source, partial(_shrunken, metric))))
     outward = metric * source.total(partial(_outward, metric, problem.loss, problem.k))
     tol = min(convergence.tol, DEFAULT_TOL) if problem.loss.is_smooth else convergence.tol
     constant = problem.constant_model()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from gdfast._data.blocks import Block
+from gdfast._data.sources.arrays import MemorySource
 from gdfast._data.sources.base import Batches, Source, Sum
 from gdfast._types import Array, Shuffler
 
@@ -29,3 +30,10 @@ class MappedSource(Source):
     def epoch_parts(self, batch_size: int, size: int, rng: Shuffler) -> Iterator[Batches]:
         for part in self.source.epoch_parts(batch_size, size, rng):
             yield part._replace(block=self.change(part.block).shifted(self.origin))
+
+
+def mapped(source: Source, change: Callable[[Block], Block]) -> Source:
+    """Rows in memory are changed once, into a copy."""
+    if source.in_memory:
+        return MemorySource(change(source.whole()), source.summarise)
+    return MappedSource(source, change)

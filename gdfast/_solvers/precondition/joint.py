@@ -8,7 +8,6 @@ from gdfast._core import kernels
 from gdfast._solvers.precondition.base import TINY
 from gdfast._solvers.precondition.cost_model import WIDEST_MATRIX, CostModel, Offer
 from gdfast._solvers.precondition.gram import Gram
-from gdfast._solvers.precondition.spectral import Spectral
 from gdfast._solvers.precondition.whitened import Whitened, best_common_shift
 from gdfast._types import Array
 
@@ -65,9 +64,7 @@ class JointGram(Gram):
         return self.whitened[1]
 
     def _basis(self, output: int, free: Array) -> Array:
-        factor = self._factor(output, free)
-        assert isinstance(factor, Spectral)
-        return np.asarray(factor.basis)
+        return self._factor(output, free).probes(np.eye(np.count_nonzero(free)))
 
     def recentred(self, theta: Array) -> Array:
         return best_common_shift(theta, self.problem.penalty) if self.is_careful else theta

@@ -64,7 +64,7 @@ class JointGram(Gram):
         return self.whitened[1]
 
     def _basis(self, output: int, free: Array) -> Array:
-        return self._factor(output, free).probes(np.eye(np.count_nonzero(free)))
+        return self._factor(output, free).probes(np.eye(int(free.sum())))
 
     def recentred(self, theta: Array) -> Array:
         return best_common_shift(theta, self.problem.penalty) if self.is_careful else theta

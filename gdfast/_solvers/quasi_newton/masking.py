@@ -28,15 +28,21 @@ ORDINARY = 10  # a column's size is within this factor of what it is, weighted b
 def _split_curvature(
     loss: Loss, row_loss: RowLoss, theta: Array, ahead: Array, flat: float, block: Block
 ) -> tuple[Array, ...]:
-    """Each column's sums over the rows that are levelling off, and then over the others."""
+    """Each column's outward sum and squares, and its curvature in fading rows and in the others."""
     now = block.curvatures(row_loss, theta)
     is_fading = block.curvatures(row_loss, ahead) < now / 2
     is_fading |= now <= flat * block.response.weights_or_ones()[:, None]
     sides = loss.flat_sides(block.response.y, len(theta))
     assert sides is not None
-    outward = now * is_fading * sides
-    fading = np.abs(outward)
-    return block.rmatvec(outward), block.rmatvec(fading, True), block.rmatvec(now - fading, True)
+    fading = now * is_fading * np.abs(sides)
+    # Past a kink the curvature is only damping, and ordinary rows near it would outvote a huge one.
+    votes = (
+        (fading > 0) * block.response.weights_or_ones()[:, None]
+        if loss.has_linear_parts
+        else fading
+    )
+    squares = (block.rmatvec(part, squared=True) for part in (votes, fading, now - fading))
+    return block.rmatvec(votes * sides), *squares
 
 
 def _push_outward(
@@ -62,10 +68,10 @@ def _push_outward(
         by_slabs, partial(_split_curvature, loss, row_loss, theta, ahead, flat), len(theta)
     )
     weight = problem.source.targets.weight
-    outward, fading, rest = (sums / weight for sums in preconditioner.total(split))
+    outward, squares, fading, rest = (sums / weight for sums in preconditioner.total(split))
     rest[:, :-1] += problem.penalty.hessian
     # Where the other rows have no curvature, their gradient is linear in the coefficient.
-    push = (np.log(np.fmin(fading / rest, 1e100)) + PUSH) * outward / fading
+    push = (np.log(np.fmin(fading / rest, 1e100)) + PUSH) * outward / squares
     is_masked = (fading > rest) & (rest * push * push <= HARMLESS * aim) & columns.free
     is_masked[:, -1] = False
     return (np.where(is_masked, push, 0.0), rest) if is_masked.any() else None

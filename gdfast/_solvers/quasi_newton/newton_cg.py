@@ -28,6 +28,8 @@ def newton_step(model: LocalModel, point: Point, aim: float) -> Generator[None, 
     free = None if orthant is None else model.free(orthant)
     least = _least_residual(model, orthant, aim)
     cg = ConjugateGradients(gradient, partial(model.solve, free=free))
+    # Products lose digits beside a huge row, so a matrix of the true scale has a say too.
+    least_gap = cg.size / (problem.k + 1) * model.policy.current.has_true_scale
     gap = math.inf
     for passes in count():
         if cg.gain > aim and (passes > PATIENCE or orthant is not None or cg.gain == math.inf):
@@ -38,7 +40,7 @@ def newton_step(model: LocalModel, point: Point, aim: float) -> Generator[None, 
         if gap <= max(aim, 4 * cg.gain):
             break
         if not cg.size > least:
-            gap = 2 * cg.gain + _remaining_gap(model, ahead, least)
+            gap = max(2 * cg.gain, least_gap) + _remaining_gap(model, ahead, least)
             break
         model.descent.note("conjugate gradients")
         yield
@@ -68,11 +70,15 @@ def _remaining_gap(model: LocalModel, point: Point, least: float) -> float:
     gradient, orthant = model.problem.penalty.least_subgradient(point.x, point.gradient)
     if not model.spans(point, gradient):
         return math.inf
+    held = 0.0
     if orthant is not None and model.policy.current.has_twin_columns():
+        slopes = gradient
         gradient, orthant = _without_turning_back(model, point, orthant)
+        # A zero that is held might yet move as far as the others in its column have.
+        held = kernels.product_of_sizes(slopes - gradient, np.abs(point.x).max(axis=0))
     if (decrement := model.decrement(gradient, orthant)) <= 4 * least:
-        return 0.0
-    return MOST_MISJUDGED * decrement if model.policy.current.has_true_scale else math.inf
+        return held
+    return held + MOST_MISJUDGED * decrement if model.policy.current.has_true_scale else math.inf
 
 
 def _careful_orthant(model: LocalModel, point: Point, gradient: Array) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ STEADY = 0.05  # of the scale: a smaller fall in cost leaves it as it was
 
 
 class TrimmedLoss:
-    """The mean loss over a sample of rows, without those whose residual is outlying."""
+    """The mean loss over a sample of rows, counting as 0 those whose residual is outlying."""
 
     def __init__(self, row_loss: RowLoss) -> None:
         self.row_loss = row_loss
@@ -40,5 +40,5 @@ class TrimmedLoss:
         if not len(present := residuals[weights > 0]):
             return 0.0
         median = np.partition(present, len(present) // 2)[len(present) // 2]
-        weights = weights * (residuals <= OUTLYING * median)
-        return block.reweighted(weights).loss(self.row_loss, theta) / (float(weights.sum()) or 1.0)
+        kept = weights * (residuals <= OUTLYING * median)
+        return block.reweighted(kept).loss(self.row_loss, theta) / float(weights.sum())

@@ -10,6 +10,7 @@ from functools import partial
 
 from gdfast._core import kernels
 from gdfast._data.blocks import Block
+from gdfast._problem.transform import uncentred
 from gdfast._solvers import dual_cd
 from gdfast._solvers.convergence import Convergence, Termination
 from gdfast._solvers.newton import NewtonSolver
@@ -24,6 +25,7 @@ SEPARATED_TOL = 1e-15  # the square of what extrapolated margins need, for the d
 VERTEX = Convergence(1e-11)  # for small linear programmes: only the exact vertex comes this near
 MOST_VERTEX_ROUNDS = 6  # beyond the tolerance; more would take the width down to rounding
 NARROWING = (0.1, 0.5)  # the range of each width over the last: Newton's method copes with these
+PERFECT = 4  # times the estimate of rounding: a cost that is all rounding
 MOST_WIDENINGS = 4  # each corrects the estimate of the last
 DEEP = 0.3  # into a margin of 1: how far the rows of separable classes should reach at first
 SHALLOW = 1e-3  # less makes an envelope as hard as the kink itself
@@ -136,7 +138,8 @@ class Smoothing:
         floor *= min(n**-0.5 + problem.d / n, 1.0) / 2
         if problem.loss.classifies:  # a row can be scaled off a margin, at a cost in proportion
             floor *= min(self.best.loss, 1.0)
-        return float(floor)
+        is_perfect = self.best.loss - problem.reduction.least_value <= PERFECT * floor
+        return float(PERFECT * floor if is_perfect else floor)
 
     def _try_better_points(self) -> None:
         """The envelope's minimum is not the best guess at the loss's own."""
@@ -156,7 +159,20 @@ class Smoothing:
         margin = min(problem.source.total(partial(_least_margin, problem.loss, theta)))
         if not margin > 0:
             return math.inf
-        return self._price(theta * ((1 + self.method.model.score_error) / margin))
+        return self._price(theta * ((1 + self._margin_error(theta)) / margin))
+
+    def _margin_error(self, theta: Array) -> float:
+        """Rounding in the caller's units, where the intercept also makes up for the origin."""
+        intercept = uncentred(theta, self.newton.data.origin)[0, -1]
+        return float(self.method.model.score_error + 16 * EPSILON * abs(intercept))
+
+    def result(self) -> Epoch:
+        """The best point. Separated rows are moved off their margin by more than rounding."""
+        theta = self.best.params
+        if self.force < 1:
+            theta = theta * (1 + self._margin_error(theta))
+            return Epoch(theta, self.problem.value(theta))
+        return self.best
 
     def _extrapolated(self, width: float) -> Array:
         assert self.last is not None
@@ -225,7 +241,8 @@ def solve(newton: NewtonSolver, theta: Array, convergence: Convergence) -> Solve
             epoch.details.preconditioner,
             ("narrow",),
         )
-        yield smoothing.best._replace(termination=termination, details=details)
+        best = smoothing.result() if termination else smoothing.best
+        yield best._replace(termination=termination, details=details)
         if termination:
             return
         if problem.loss.is_smooth and smoothing.force < 1:

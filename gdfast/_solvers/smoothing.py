@@ -180,6 +180,14 @@ class Smoothing:
         fraction = (width - self.width) / (last_width - self.width)
         return kernels.interpolate(self.theta, last_theta, fraction)
 
+    def retreat(self) -> None:
+        """Rounding has stalled this envelope: go back halfway to the last one."""
+        assert self.last is not None
+        width = math.sqrt(self.width * self.last[0])
+        self.theta = self._extrapolated(width)
+        self.value = self._price(self.theta)
+        self.width = width
+
     def narrow(self, allowed: float) -> None:
         """The gap falls about as the square of the width."""
         factor = 0.7 * math.sqrt(allowed / max(self.best.loss - self.lower, 1e-300))
@@ -231,9 +239,11 @@ def solve(newton: NewtonSolver, theta: Array, convergence: Convergence) -> Solve
         if termination and inner.converged and (rounds_left := rounds_left - 1) > 0:
             termination = smoothing.judge(goal) and termination
         if termination is None and is_spent:
-            inner_tol *= INNER_TOL  # the envelope is narrow enough, but its minimum is not sure
+            inner_tol *= (
+                INNER_TOL if inner.converged else 1
+            )  # the envelope is narrow enough, but its minimum is not sure
             rounds_left -= 1
-            if not inner.converged or rounds_left <= 0:
+            if rounds_left <= 0 or (not inner.converged and smoothing.last is None):
                 termination = smoothing.judge(relaxed) or stalled(problem)
         details = Details(
             smoothing.best.loss - smoothing.lower,
@@ -247,4 +257,7 @@ def solve(newton: NewtonSolver, theta: Array, convergence: Convergence) -> Solve
             return
         if problem.loss.is_smooth and smoothing.force < 1:
             inner_tol = min(inner_tol, SEPARATED_TOL)
-        smoothing.narrow(allowed)
+        if is_spent and not inner.converged:
+            smoothing.retreat()
+        else:
+            smoothing.narrow(allowed)

@@ -163,6 +163,8 @@ class Smoothing:
 
     def _margin_error(self, theta: Array) -> float:
         """Rounding in the caller's units, where the intercept also makes up for the origin."""
+        if self.problem.penalty.is_zero:
+            return 1.0  # since any more is free
         intercept = uncentred(theta, self.newton.data.origin)[0, -1]
         return float(self.method.model.score_error + 16 * EPSILON * abs(intercept))
 

@@ -18,6 +18,7 @@ from gdfast._solvers.trace import Details
 from gdfast._types import Array, Point
 
 MOST_DRIFT = 2  # in a row's curvature, before the preconditioner is out of date
+MOST_TRUSTED_DRIFT = 100  # a step drawn out further would fade the ordinary rows too
 MOST_PLAIN_LOOKS = 2  # by conjugate gradients, before the preconditioner is sharpened
 MOST_PUSHES = 20  # each frees at least one column
 
@@ -47,6 +48,9 @@ class SubsampledNewton(DescentMethod):
         self.pushes = 0
         self.pushed_from = math.inf  # the cost before the last one
         self.looks = 0
+        self.drift = (
+            1.0  # by which the preconditioner overstated a row's curvature, at the last gap
+        )
 
     def evaluate(self, x: Array) -> Point:
         self.descent.count_pass()
@@ -129,7 +133,7 @@ class SubsampledNewton(DescentMethod):
         preconditioner = self.policy.current
         gradient, orthant = problem.penalty.least_subgradient(point.x, point.gradient)
         step = self.model.solve(gradient, None if orthant is None else self.model.free(point.x))
-        step *= -2 * (preconditioner.overweight if self.has_tight_gap() else 1.0)
+        step *= -2 * (self.drift * preconditioner.overweight if self.has_tight_gap() else 1.0)
         freed, is_out_of_reach = unmask(preconditioner, self.evaluate, point, step, aim)
         if freed is not None and self.pushed_from - point.value <= CAUTION * aim:
             return None  # the last push led nowhere
@@ -173,6 +177,7 @@ class SubsampledNewton(DescentMethod):
             self._update(point)
             proposal = self._proposal(point, aim)
             drift = 1.0
+        self.drift = min(drift, MOST_TRUSTED_DRIFT)
         line = proposal.line
         # A row can hide the slope behind a curvature that vanishes a step later: an outlier in
         # the tail of its loss, or one about to leave the bend of a piecewise loss.

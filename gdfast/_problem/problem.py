@@ -15,6 +15,7 @@ from gdfast._types import Array
 from gdfast.losses import Loss
 
 LEAST_SCALE = 1e-3  # of a robust cost, or of the targets' spread, where most rows fit exactly
+LEAST_SMOOTH_SCALE = 1e-5  # the same without a kink, where digits are cheap
 
 
 class Problem:
@@ -65,8 +66,9 @@ class Problem:
             return abs(value)
         cost = abs(value - self.reduction.least_value)
         of_spread = self.loss.typical_loss(self.reduction.spread)
+        least = LEAST_SMOOTH_SCALE if self.loss.is_smooth else LEAST_SCALE
         trimmed = self.trimmed.at(self.source, theta, value) + self.penalty.value(theta)
-        return min(cost, max(trimmed, LEAST_SCALE * min(cost, of_spread)))
+        return min(cost, max(trimmed, least * min(cost, of_spread)))
 
     def target_size(self) -> float:
         """Of the numbers from which a score is subtracted."""

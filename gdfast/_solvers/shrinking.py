@@ -45,9 +45,11 @@ def giant_metric(newton: NewtonSolver) -> Array | None:
         return None
     sample = draw_evenly(source, SAMPLE_ROWS).block
     metric = np.zeros(source.d + 1)
+    penalty = newton.problem.penalty
+    least_size = max(penalty.l1, penalty.l2**0.5)  # the penalty rules a column that is smaller
     for column in suspects:
         entries = sample.take_columns(np.array([column])).matvec(np.eye(1, 2))
-        limit = GIANT * _usual_size(np.abs(entries[entries != 0]))
+        limit = GIANT * max(_usual_size(np.abs(entries[entries != 0])), least_size)
         if sizes[column] * source.n**0.5 > 100 * limit:
             metric[column] = limit**-2
     return metric if metric.any() else None

@@ -152,10 +152,13 @@ class SubsampledNewton(DescentMethod):
         if penalty.is_zero:
             return None
         x = self.policy.current.recentred(self.policy.current.lightened(point.x))
-        if x is point.x or not penalty.value(point.x) - penalty.value(x) > aim / 10:
+        if x is point.x or not (fall := penalty.value(point.x) - penalty.value(x)) > aim / 10:
             return None
         lighter = self.evaluate(x)
-        return lighter if lighter.value < point.value - aim / 20 else None
+        if lighter.value < point.value - aim / 20:
+            return lighter
+        is_sure = penalty.is_smooth and self.policy.current.overweight == 1
+        return point if is_sure and fall > aim else None  # rounding puts it out of reach
 
     def _confirmed(self, point: Point, proposal: Proposal, aim: float) -> Proposal:
         """Allow for curvature that has fallen since the last update, or is about to."""

@@ -163,12 +163,12 @@ class SubsampledNewton(DescentMethod):
     def _confirmed(self, point: Point, proposal: Proposal, aim: float) -> Proposal:
         """Allow for curvature that has fallen since the last update, or is about to."""
         gradient, orthant = self.problem.penalty.least_subgradient(point.x, point.gradient)
-        if orthant is not None and np.count_nonzero(orthant) > np.count_nonzero(point.x[:, :-1]):
+        in_use = np.count_nonzero(point.x[:, :-1])
+        zeros_want_in = orthant is not None and np.count_nonzero(orthant) > in_use
+        enough = max(aim, DEFAULT_TOL * abs(point.value))
+        if zeros_want_in and self.model.penalty_gap(point) > enough:
             # The proximal step cannot see what a zero would gain together with its near twin.
-            gap = self.model.penalty_gap(point)
-            if gap > aim:
-                decrement = self.model.decrement(gradient, orthant)
-                gap = decrement * self.policy.current.overweight
+            gap = self.model.decrement(gradient, orthant) * self.policy.current.overweight
             proposal = proposal._replace(gap=max(proposal.gap, gap))
         if not self.model.spans(point, gradient):
             return proposal._replace(gap=math.inf)

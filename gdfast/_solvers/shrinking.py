@@ -23,7 +23,8 @@ from gdfast.losses import Loss
 
 GIANT = 1e10  # times a column's usual entry: the slope is then narrower than the tolerance
 SUSPECT = 1e7  # the size of a column that is worth a look
-SAMPLE_ROWS = 1024
+LEAST_SHRINKAGE = 100  # less would not repay the copy
+SAMPLE_ROWS = 1024  # whose entries tell a column's usual size
 INNER_TOL = 0.1  # of the outer one
 SLOPE_COST = 2e-9  # the most that a column's slopes cost: their width, times a gradient
 DEPTH = 50  # above a shrunken row's margin, which times its loss bounds what the slope costs
@@ -50,7 +51,7 @@ def giant_metric(newton: NewtonSolver) -> Array | None:
     for column in suspects:
         entries = sample.take_columns(np.array([column])).matvec(np.eye(1, 2))
         limit = GIANT * max(_usual_size(np.abs(entries[entries != 0])), least_size)
-        if sizes[column] * source.n**0.5 > 100 * limit:
+        if sizes[column] * source.n**0.5 > LEAST_SHRINKAGE * limit:
             metric[column] = limit**-2
     return metric if metric.any() else None
 
@@ -96,11 +97,10 @@ def descend(
             yield best._replace(details=epoch.details)
     assert epoch.termination is not None
     change = abs(value - epoch.loss)
-    slope_cost = SLOPE_COST * np.count_nonzero(metric)
-    # A row on a kink costs nothing, and so does not show what its slope costs.
-    error = change + (
-        slope_cost if problem.loss.has_linear_parts else min(DEPTH * change, slope_cost)
-    )
+    slope_cost = SLOPE_COST * int(np.count_nonzero(metric))
+    if not problem.loss.has_linear_parts:  # a row on a kink costs nothing, whatever its slope does
+        slope_cost = min(DEPTH * change, slope_cost)
+    error = change + slope_cost
     relaxed = convergence.relaxed()
     if not epoch.termination.converged and relaxed.judge(error, abs(value), 0.0):
         return best._replace(termination=epoch.termination)  # the walls were not the trouble

@@ -50,6 +50,7 @@ class Smoothing:
         self.floor = 0.0  # the gap that rounding leaves
         self.width = 1 / problem.loss.curvature(problem.source.targets, self.scale())
         self.last: tuple[float, Array] | None = None  # a wider envelope's width and minimum
+        self.is_straight = False  # extrapolating from `last` has lowered the cost
         self.widenings = 0
         self.ladder = newton.ladder
         self.force = 1.0  # the size of the dual variables, where classes prove separable
@@ -93,12 +94,12 @@ class Smoothing:
         if not problem.loss.classifies or problem.penalty.is_zero:
             return False
         # The cost tells how hard the rows that hold the margin push on it.
-        force = problem.source.n / min(problem.source.n, problem.d + 1)
-        if not self.width * value * force < SHALLOW or not (
-            penalty := problem.penalty.value(self.theta)
-        ):
+        rows_per_support = problem.source.n / min(problem.source.n, problem.d + 1)
+        if not self.width * value * rows_per_support < SHALLOW:
             return False
-        self.width = DEEP / (force * penalty)
+        if not (penalty := problem.penalty.value(self.theta)):
+            return False
+        self.width = DEEP / (rows_per_support * penalty)
         self.widenings += 1
         self.force = DEEP / self.width
         return True
@@ -196,7 +197,7 @@ class Smoothing:
         width = self.width * min(max(factor, NARROWING[0]), NARROWING[1])
         width = width if width > 2 * self.final_width else self.final_width
         start = self.theta
-        if self.last is not None and self.is_straight:
+        if self.is_straight:
             start = self._extrapolated(width)
             self.value = self._price(start)
         self.last = self.width, self.theta

@@ -15,6 +15,8 @@ include "matrix/tiles.pxi"
 include "matrix/layout.pxi"
 include "matrix/lines.pxi"
 include "matrix/products.pxi"
+include "matrix/panels.pxi"
+include "matrix/panel_products.pxi"
 include "matrix/moments.pxi"
 
 include "model/losses.pxi"

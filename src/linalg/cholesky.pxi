@@ -1,6 +1,7 @@
 # Blocked Cholesky factorisation by rows, and forward and back substitution with the factor.
 #
-# Needs: runtime/checks, runtime/vector, runtime/arena, runtime/flat, matrix/lines.
+# Needs: runtime/checks, runtime/vector, runtime/arena, runtime/flat, runtime/thread_pool,
+#     matrix/lines, matrix/panels.
 
 from libc.math cimport INFINITY, cos, fabs, sqrt
 
@@ -8,6 +9,8 @@ import numpy
 
 cdef enum:
     PANEL = 8  # rows and columns finished together; a whole number of vectors on every build
+    MANY_VECTORS = 8  # from so many on, they are solved together by matrix products
+    VECTORS_TOGETHER = 32  # GROUP vectors on the widest build
     SIZE_FOR_LAPACK = 2200  # beyond the cache, its blocks and threads beat the kernel
 
 
@@ -60,6 +63,70 @@ cdef void cholesky_solve(const double* lower, Py_ssize_t d, double* v) noexcept 
     for i in range(d - 1, -1, -1):
         v[i] /= lower[i * d + i]
         add_scaled(v, -v[i], lower + i * d, i)
+
+
+cdef struct Substitution:
+    const double* lower
+    const Py_ssize_t* places
+    Py_ssize_t size, count, width  # of the factor, of the vectors, and of each vector
+    const double* vectors
+    double* solved
+    double* scratch  # for each thread, VECTORS_TOGETHER entries for each row of the factor
+
+
+cdef void substitute(const double* lower, Py_ssize_t d, double* v, bint is_back) noexcept nogil:
+    """Solve with the factor or, `is_back`, its transpose. Row i of v has each vector's entry i."""
+    cdef Py_ssize_t done = 0
+    cdef Py_ssize_t top, height, known, i, j, step, other
+    cdef Py_ssize_t row_step = 1 if is_back else d
+    cdef Py_ssize_t column_step = d if is_back else 1
+    cdef double sums[MOST_PANEL_ROWS * VECTORS_TOGETHER]
+    cdef double* row
+    while done < d:
+        height = min(d - done, MOST_PANEL_ROWS)
+        top = d - done - height if is_back else done
+        known = top + height if is_back else 0
+        fill(sums, MOST_PANEL_ROWS * VECTORS_TOGETHER, 0)
+        multiply(
+            Product(
+                a=lower + top * row_step + known * column_step,
+                a_row_step=row_step, a_column_step=column_step,
+                b=v + known * VECTORS_TOGETHER, b_row_step=VECTORS_TOGETHER,
+                c=&sums[0], c_row_step=VECTORS_TOGETHER,
+                rows=height, inner=done, columns=VECTORS_TOGETHER,
+            ),
+            False,
+        )
+        for step in range(height):
+            i = top + (height - 1 - step if is_back else step)
+            row = v + i * VECTORS_TOGETHER
+            add_scaled(row, -1, sums + (i - top) * VECTORS_TOGETHER, VECTORS_TOGETHER)
+            for other in range(step):
+                j = top + (height - 1 - other if is_back else other)
+                add_scaled(
+                    row, -lower[i * row_step + j * column_step], v + j * VECTORS_TOGETHER,
+                    VECTORS_TOGETHER,
+                )
+            for j in range(VECTORS_TOGETHER):
+                row[j] /= lower[i * d + i]
+        done += height
+
+
+cdef void solve_together(void* context, Py_ssize_t block, Py_ssize_t thread) noexcept nogil:
+    cdef const Substitution* job = <Substitution*>context
+    cdef double* v = job.scratch + thread * job.size * VECTORS_TOGETHER
+    cdef Py_ssize_t a, c
+    cdef Py_ssize_t first = block * VECTORS_TOGETHER
+    cdef Py_ssize_t count = min(job.count - first, VECTORS_TOGETHER)
+    fill(v, job.size * VECTORS_TOGETHER, 0)
+    for c in range(count):
+        for a in range(job.size):
+            v[a * VECTORS_TOGETHER + c] = job.vectors[(first + c) * job.width + job.places[a]]
+    substitute(job.lower, job.size, v, False)
+    substitute(job.lower, job.size, v, True)
+    for c in range(count):
+        for a in range(job.size):
+            job.solved[(first + c) * job.width + job.places[a]] = v[a * VECTORS_TOGETHER + c]
 
 
 cdef class Cholesky:
@@ -126,12 +193,23 @@ cdef class Cholesky:
             largest = largest if fabs(probe[a] * scale[a]) <= largest else fabs(probe[a] * scale[a])
         return largest
 
-    def solve(self, const double[:, ::1] vectors not None):
+    def solve(self, const double[:, ::1] vectors not None, Py_ssize_t threads=1):
         """The inverse times each row, within the free entries. The others are 0."""
         require(vectors.shape[1] == self.matrix.shape[0], "wrong length")
         solved = numpy.zeros((vectors.shape[0], vectors.shape[1]))
         cdef double* out = flat(solved, -1).values
         cdef Arena arena = Arena()
+        cdef Substitution job
+        cdef Py_ssize_t blocks = round_up(vectors.shape[0], VECTORS_TOGETHER) // VECTORS_TOGETHER
+        if vectors.shape[0] >= MANY_VECTORS:
+            threads = clamp(threads, 1, blocks)
+            job = Substitution(
+                lower=&self.lower[0, 0], places=&self.places[0], size=self.size,
+                count=vectors.shape[0], width=vectors.shape[1], vectors=&vectors[0, 0], solved=out,
+                scratch=arena.doubles(threads * self.size * VECTORS_TOGETHER),
+            )
+            parallel_for(solve_together, &job, blocks, threads)
+            return solved
         cdef double* part = arena.doubles(self.size)
         cdef Py_ssize_t c, a
         with nogil:

@@ -173,19 +173,31 @@ cdef inline void product(
         typed_product(tile, <const double**>tile.lines, layout, params, per_row, transposed)
 
 
+cdef inline void start_scores(
+    const Tile* tile, const Layout* layout, const double* params, double* z
+) noexcept nogil:
+    cdef Py_ssize_t c
+    for c in range(layout.k):
+        fill(z + c * tile.capacity, tile.count, params[intercept_at(layout, c)])
+
+
+cdef inline void sum_intercepts(
+    const Tile* tile, const Layout* layout, const double* r, double* sums
+) noexcept nogil:
+    cdef Py_ssize_t c
+    for c in range(layout.k):
+        sums[intercept_at(layout, c)] += sum_padded(r + c * tile.capacity, tile.count)
+
+
 cdef void matvec_tile(
     Tile* tile, const Layout* layout, const double* params, double* z
 ) noexcept nogil:
     """z[c, i] = x_i . w_c + b_c"""
-    cdef Py_ssize_t c
-    for c in range(layout.k):
-        fill(z + c * tile.capacity, tile.count, params[intercept_at(layout, c)])
+    start_scores(tile, layout, params, z)
     product(tile, layout, <double*>params, z, False)
 
 
 cdef void rmatvec_tile(Tile* tile, const Layout* layout, double* r, double* sums) noexcept nogil:
     """sums[c] += sum over i of r[c, i] * (x_i, 1), for r padded with zeros"""
-    cdef Py_ssize_t c
-    for c in range(layout.k):
-        sums[intercept_at(layout, c)] += sum_padded(r + c * tile.capacity, tile.count)
+    sum_intercepts(tile, layout, r, sums)
     product(tile, layout, sums, r, True)

@@ -14,6 +14,7 @@ cdef struct Loss:
     double charged_width  # the width in the value alone, where less gives a bound from duality
     double damping  # share of the secant slope / u that stands in for a curvature of zero
     double y_low, y_high  # the value leaves out what a target's distance from these adds to it
+    bint in_float32  # a pass with many outputs may take its products in float32
 
 cdef double FAR_MARGIN = 20  # a row this far on the flat side of a margin gets no damping
 cdef double SERIES_RANGE = 0.25  # beyond it, exp(t) - 1 - t loses under two digits

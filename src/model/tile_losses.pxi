@@ -21,6 +21,7 @@ cdef class LossFunction:
     def __cinit__(
         self, str name not None, *, double low=0, double high=0, double width=0,
         double charged_width=0, double damping=0, double y_low=-INFINITY, double y_high=INFINITY,
+        bint in_float32=False,
     ):
         self.loss.kind = LOSS_NAMES.index(name)
         self.loss.low = low
@@ -30,6 +31,7 @@ cdef class LossFunction:
         self.loss.damping = damping
         self.loss.y_low = y_low
         self.loss.y_high = y_high
+        self.loss.in_float32 = in_float32
 
 
 cdef inline double weighted(double weight, double term) noexcept nogil:

@@ -5,8 +5,8 @@
 # signals are checked.
 #
 # Needs: runtime/checks, runtime/vector, runtime/arena, runtime/thread_pool, matrix/rows,
-#     matrix/tiles, matrix/layout, matrix/products, matrix/moments, model/losses, model/tile_losses,
-#     passes/work.
+#     matrix/tiles, matrix/layout, matrix/products, matrix/panel_products, matrix/moments,
+#     model/losses, model/tile_losses, passes/work.
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.string cimport memcpy, memset
@@ -17,6 +17,7 @@ cdef enum PassMode:
     HESSIAN_PRODUCT
     MATVEC
     ROW_CURVATURES
+    CURVATURE_SUMS
     RMATVEC
     MOMENTS
     GRAM
@@ -31,6 +32,7 @@ cdef enum:
     # Each block clears and adds its own sums, which must stay a small part of its work.
     WORK_PER_SUM = 64
     WORK_PER_SUM_OF_TWO_BLOCKS = 4  # less, since the first split lets a second thread in
+    WORK_PER_SUM_IN_PANELS = 512  # more, since their work goes faster
     GRAM_PAIRS_IN_BLOCKS = 16  # of dense entries to the unit, when sizing the blocks of X'X
 
 cdef enum:
@@ -59,9 +61,14 @@ cdef struct Pass:
     Py_ssize_t tile_rows, block_rows
     Py_ssize_t start, stop  # the positions that are left to read
     Tile* tiles
+    Panels* panels  # one for each tile, or NULL
     double* partials
     void (*side_task)(void*) noexcept nogil  # other work, for one thread while the rest begin
     void* side_context
+
+
+cdef inline bint ends_in_rmatvec(PassMode mode) noexcept nogil:
+    return mode in (GRADIENT, HESSIAN_PRODUCT, CURVATURE_SUMS, RMATVEC)
 
 
 cdef int init_pass(
@@ -74,7 +81,7 @@ cdef int init_pass(
     job.order = checked_order(&rows.table, order)
     job.stop = job.order.count
     job.layout = layout_for(&rows.table, k)
-    if mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == RMATVEC:
+    if ends_in_rmatvec(mode):
         job.size = job.layout.size
     return 0
 
@@ -83,13 +90,24 @@ cdef inline Py_ssize_t partial_size(const Pass* job) noexcept nogil:
     return round_up(job.size + 2, CACHE_LINE // sizeof(double))
 
 
+cdef inline void score_tile(
+    const Pass* job, Tile* tile, const Panels* panels, const double* params, double* z
+) noexcept nogil:
+    if panels == NULL:
+        matvec_tile(tile, &job.layout, params, z)
+    else:
+        panel_matvec(panels, tile, &job.layout, params, z)
+
+
 cdef inline void pass_over_tile(
-    const Pass* job, Tile* tile, Py_ssize_t start, double* sums
+    const Pass* job, Tile* tile, const Panels* panels, Py_ssize_t start, double* sums
 ) noexcept nogil:
     cdef PassMode mode = job.mode
     cdef const Layout* layout = &job.layout
     cdef Py_ssize_t i
     cdef Py_ssize_t d = job.table.d
+    if panels != NULL:
+        pack_panels(panels, tile)
     if mode == MOMENTS or mode == GRAM:
         add_moments(tile, job.params, sums, mode == GRAM)
     elif mode == COPY:
@@ -98,19 +116,21 @@ cdef inline void pass_over_tile(
     elif mode == RMATVEC:
         copy_scores(tile, job.per_row + start * tile.k, True)
     else:
-        matvec_tile(tile, layout, job.params, tile.z)
+        score_tile(job, tile, panels, job.params, tile.z)
     if mode == VALUE or mode == GRADIENT:
         sums[job.size] += apply_loss(job.loss, tile, SLOPES)
         if job.table.weights != NULL:
             sums[job.size + 1] += sum_padded(tile.weight, tile.count)
     elif mode == HESSIAN_PRODUCT:
-        matvec_tile(tile, layout, job.direction, tile.u)
+        score_tile(job, tile, panels, job.direction, tile.u)
         apply_loss(job.loss, tile, CURVED_DIRECTIONS)
-    elif mode == ROW_CURVATURES:
+    elif mode == ROW_CURVATURES or mode == CURVATURE_SUMS:
         apply_loss(job.loss, tile, CURVATURES)
     if mode == MATVEC or mode == ROW_CURVATURES:
         copy_scores(tile, job.per_row + start * tile.k, False)
-    elif mode == GRADIENT or mode == HESSIAN_PRODUCT or mode == RMATVEC:
+    elif ends_in_rmatvec(mode) and panels != NULL:
+        panel_rmatvec(panels, tile, layout, tile.z, sums)
+    elif ends_in_rmatvec(mode):
         rmatvec_tile(tile, layout, tile.z, sums)
 
 
@@ -122,6 +142,7 @@ cdef void pass_over_block(void* context, Py_ssize_t block, Py_ssize_t thread) no
             return
         block -= 1
     cdef Tile tile = job.tiles[thread]
+    cdef const Panels* panels = NULL if job.panels == NULL else job.panels + thread
     cdef double* sums = job.partials + block * partial_size(job)
     cdef Py_ssize_t count
     cdef Py_ssize_t start = job.start + block * job.block_rows
@@ -130,7 +151,7 @@ cdef void pass_over_block(void* context, Py_ssize_t block, Py_ssize_t thread) no
     while start < stop:
         count = min(job.tile_rows, stop - start)
         load_tile(&tile, job.order, start, count)
-        pass_over_tile(job, &tile, start, sums)
+        pass_over_tile(job, &tile, panels, start, sums)
         start += count
 
 
@@ -150,7 +171,7 @@ cdef Py_ssize_t rows_per_column_tile(const Table* table) noexcept nogil:
     return clamp(rows, LEAST_COLUMN_TILE_ROWS, MOST_COLUMN_TILE_ROWS)
 
 
-cdef Py_ssize_t plan_pass(Pass* job, bint by_column) noexcept nogil:
+cdef Py_ssize_t plan_pass(Pass* job, bint by_column, bint in_panels) noexcept nogil:
     """Set the sizes of tiles and blocks, and return the work in a block."""
     cdef const Table* table = &job.table
     cdef Py_ssize_t length = row_length(table)
@@ -164,13 +185,16 @@ cdef Py_ssize_t plan_pass(Pass* job, bint by_column) noexcept nogil:
         else:
             row_work += length * length // GRAM_PAIRS_IN_BLOCKS
         job.tile_rows = MOST_TILE_ROWS
+    elif in_panels:
+        job.tile_rows = rows_per_panel(&job.layout, job.loss.in_float32)
     elif by_column:
         job.tile_rows = rows_per_column_tile(table)
     elif is_column_major(table):
         job.tile_rows = MOST_TILE_ROWS
     elif job.mode == MOMENTS:
         job.tile_rows = max(job.tile_rows, LEAST_MOMENT_ROWS)
-    job.tile_rows = clamp(count, 1, job.tile_rows)
+    cdef Py_ssize_t unit = PANEL_ROW_UNIT if in_panels else MOST_LANES
+    job.tile_rows = clamp(round_up(count, unit) if in_panels else count, 1, job.tile_rows)
     cdef Py_ssize_t blocks = 1
     cdef Py_ssize_t work = row_work * count
     cdef Py_ssize_t work_per_sum = WORK_PER_SUM_OF_TWO_BLOCKS
@@ -178,17 +202,30 @@ cdef Py_ssize_t plan_pass(Pass* job, bint by_column) noexcept nogil:
         if blocks >= ENOUGH_BLOCKS and work // blocks <= LARGEST_BLOCK:
             break
         blocks *= 2
-        work_per_sum = WORK_PER_SUM
-    job.block_rows = round_up(max((count + blocks - 1) // blocks, 1), MOST_LANES)
+        work_per_sum = WORK_PER_SUM_IN_PANELS if in_panels else WORK_PER_SUM
+    job.block_rows = round_up(max((count + blocks - 1) // blocks, 1), unit)
     return job.block_rows * row_work
+
+
+cdef int prepare_for_panels(Pass* job, Arena arena, Py_ssize_t threads) except -1:
+    cdef Py_ssize_t i
+    job.panels = <Panels*>arena.take(threads * sizeof(Panels))
+    for i in range(threads):
+        prepare_panels(job.panels + i, arena, job.tiles + i, job.loss.in_float32)
+    if job.loss.in_float32:
+        job.params = with_narrowed_copy(arena, &job.layout, job.params)
+        job.direction = with_narrowed_copy(arena, &job.layout, job.direction)
+    return 0
 
 
 cdef double* run_pass(Pass* job, Arena arena, Py_ssize_t threads) except NULL:
     """Return the sums over all rows, then the summed loss and weight."""
     cdef bint packed = job.mode == GRAM or job.mode == COPY
     cdef bint by_column = is_column_major(&job.table) and job.order.rows == NULL and not packed
+    cdef bint in_panels = suits_panels(&job.table, job.layout.k, job.loss.in_float32)
+    by_column &= not in_panels
     cdef Py_ssize_t i
-    cdef Py_ssize_t block_work = plan_pass(job, by_column)
+    cdef Py_ssize_t block_work = plan_pass(job, by_column, in_panels)
     cdef Py_ssize_t size = partial_size(job)
     cdef Py_ssize_t blocks = max((job.stop - job.start - 1) // job.block_rows, 0) + 1
     threads = clamp(threads, 1, min(blocks, blocks * block_work // WORK_PER_THREAD, MOST_THREADS))
@@ -199,8 +236,10 @@ cdef double* run_pass(Pass* job, Arena arena, Py_ssize_t threads) except NULL:
         prepare_tile(
             job.tiles + i, arena, &job.table, job.tile_rows, job.layout.k, by_column
         )
-        job.tiles[i].read_twice = job.mode == GRADIENT or job.mode == HESSIAN_PRODUCT
+        job.tiles[i].read_twice = ends_in_rmatvec(job.mode) and job.mode != RMATVEC
         job.tiles[i].in_place &= not packed
+    if in_panels:
+        prepare_for_panels(job, arena, threads)
     # The first block's sums are the running total; later waves use the places after it.
     cdef double* total = arena.doubles((wave + (wave < blocks)) * size)
     job.partials = total

@@ -54,6 +54,19 @@ def sum_hessian_product(
     return run_for_sums(&job, arena, threads)
 
 
+def sum_curvatures(
+    Rows rows not None, LossFunction loss not None, const double[:, ::1] theta not None,
+    Py_ssize_t threads,
+):
+    """For each output, the sum of the rows (x, 1) times their weighted curvatures."""
+    cdef Pass job
+    cdef Arena arena = Arena()
+    init_pass(&job, CURVATURE_SUMS, rows, None, theta.shape[0])
+    job.loss = loss.loss
+    job.params = to_layout(arena, &job.layout, theta)
+    return run_for_sums(&job, arena, threads)
+
+
 def score_rows(
     Rows rows not None, LossFunction loss, const double[:, ::1] theta not None, bint squared,
     Py_ssize_t threads,

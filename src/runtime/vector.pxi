@@ -10,12 +10,17 @@ cdef extern from * nogil:
     typedef double gd_vec __attribute__((vector_size(8 * GD_LANES), aligned(8), may_alias));
     typedef double gd_half __attribute__((vector_size(4 * GD_LANES), aligned(8), may_alias));
     #define gd_keep_nonzero(x, v) ((gd_vec)(((x) != 0) & (__typeof__((x) != 0))(v)))
+    typedef float gd_floats __attribute__((vector_size(8 * GD_LANES), aligned(4), may_alias));
+    typedef float gd_narrow __attribute__((vector_size(4 * GD_LANES), aligned(4), may_alias));
+    #define gd_widen(values) __builtin_convertvector(*(const gd_narrow*)(values), gd_vec)
     #define gd_prefetch(address, locality) __builtin_prefetch(address, 0, locality)
     #undef CYTHON_INLINE
     #define CYTHON_INLINE inline __attribute__((always_inline))
     #else
     typedef double gd_vec, gd_half;
     #define gd_keep_nonzero(x, v) ((x) != 0 ? (v) : 0)
+    typedef float gd_floats;
+    #define gd_widen(values) ((double)*(values))
     #define gd_prefetch(address, locality)
     #endif
     """
@@ -23,8 +28,10 @@ cdef extern from * nogil:
     # or a flag is folded away, so one source serves every loss, rule and block size.
     ctypedef double vec "gd_vec"
     ctypedef double half_vec "gd_half"
+    ctypedef float float_vec "gd_floats"  # as many bytes as `vec`
     enum: LANES "GD_LANES"
     vec keep_nonzero "gd_keep_nonzero"(vec x, vec v)
+    vec widen "gd_widen"(const float* values)
     void prefetch_to "gd_prefetch"(const void* address, int locality)
 
 ctypedef fused real:

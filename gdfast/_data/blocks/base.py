@@ -28,6 +28,7 @@ class RowLoss(NamedTuple):
     charged_width: float | None = None  # in the value alone, if other than `width`
     y_low: float = -math.inf  # the value leaves out what a target's distance from these adds
     y_high: float = math.inf
+    in_float32: bool = False  # a pass with many outputs may take its products in float32
 
     def kernel(self) -> kernels.LossFunction:
         return kernels.LossFunction(
@@ -39,6 +40,7 @@ class RowLoss(NamedTuple):
             damping=self.damping,
             y_low=self.y_low,
             y_high=self.y_high,
+            in_float32=self.in_float32,
         )
 
 
@@ -154,6 +156,10 @@ class Block(ABC):
     def curvatures(self, loss: RowLoss, theta: Array) -> Array:
         """Each row's weighted second derivative, for each output."""
         return kernels.score_rows(self.rows, loss.kernel(), theta, False, self.threads)
+
+    def curvature_sums(self, loss: RowLoss, theta: Array) -> Array:
+        """`rmatvec` of `curvatures`, in one read."""
+        return kernels.sum_curvatures(self.rows, loss.kernel(), theta, self.threads)
 
     def matvec(self, theta: Array, squared: bool = False) -> Array:
         """(X, 1) theta', with the entries of X squared if asked."""

@@ -9,7 +9,7 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.svm import SVC
 
 import gdfast
-from gdfast._data.sampling import looks_uncorrelated
+from gdfast._data.sampling import correlation_of
 from gdfast._data.sources.arrays import array_source
 
 HASHED = 2**15
@@ -102,10 +102,9 @@ def test_independent_columns_with_one_near_twin(l2):
     X = rng.standard_normal((4000, 250))
     y = rng.random(4000) < 1 / (1 + np.exp(-X[:, :5].sum(axis=1)))
     X[:, 0] = X[:, 1] + 1e-4 * X[:, 0]
-    assert looks_uncorrelated(array_source(X, y, None, gdfast.losses.Logistic().summarise, 1))
-    assert not looks_uncorrelated(
-        array_source(X + X[:, 5:6], y, None, gdfast.losses.Logistic().summarise, 1)
-    )
+    for table, expected in (X, "none"), (X + X[:, 5:6], "any"):
+        source = array_source(table, y, None, gdfast.losses.Logistic().summarise, 1)
+        assert correlation_of(source) == expected
     result = gdfast.fit(X, y, loss="logistic", l2=l2)
     C = 1 / (4000 * l2) if l2 else np.inf
     peer = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-12).fit(X, y)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -16,6 +17,8 @@ INDEPENDENT_VARIANCE = 1.4  # times the columns: far outside that error
 TARGET_SAMPLE = 1024  # gives a median to within 4% of the spread
 FLAT_SHARE = 0.2  # of the mean curvature, granted to every row
 UNIFORM_SHARE = 0.3  # of an importance sample, so that no row is left with a huge weight
+
+Correlation: TypeAlias = Literal["none", "neighbours", "any"]  # between the columns
 
 
 @dataclass(slots=True)
@@ -43,6 +46,21 @@ def draw_evenly(source: Source, size: int) -> Sample:
     return Sample(join(source.total(partial(_evenly, stride)), source.threads), float(stride))
 
 
+def draw_by_weight(weights: Array, size: int) -> tuple[Array, Array]:
+    """About `size` rows, with chances in proportion to their weights; and those chances."""
+    rows = np.flatnonzero(weights > 0)
+    if size >= len(rows):
+        return rows, np.ones(len(rows))
+    # The heaviest rows are certain, and the others share the places that are left.
+    rising = np.sort(weights[rows])
+    levels = np.cumsum(rising)[-size:] / np.arange(1, size + 1)
+    level = levels[np.flatnonzero(levels >= rising[-size:])[-1]]
+    rows = np.random.default_rng(size).permutation(rows)
+    chances = np.minimum(weights[rows] / level, 1.0)
+    is_drawn = np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0  # systematic sampling
+    return rows[is_drawn][:size], chances[is_drawn][:size]
+
+
 def _some_targets(stride: int, block: Block) -> list[Array]:
     y, weights = block.response
     present = y[:, 0] if weights is None else y[weights > 0, 0]
@@ -56,16 +74,25 @@ def sample_targets(source: Source) -> Array:
     return np.sort(np.concatenate(parts).astype(np.float64))
 
 
-def looks_uncorrelated(source: Source) -> bool:
-    """From a few rows, where those are cheap to get; otherwise False.
+def correlation_of(source: Source, tries_neighbours: bool = False) -> Correlation:
+    """From a few rows, where those are cheap to get; otherwise "any".
 
     The variance of two standardised rows' product is the sum of the squared correlations, which
     is the number of columns where they are independent.
     """
     if not source.work.has_cheap_subsets or source.n < 2 * GLANCE_ROWS:
-        return False
-    variance, columns = kernels.product_variance(draw_evenly(source, GLANCE_ROWS).block.X)
-    return variance < INDEPENDENT_VARIANCE * columns
+        return "any"
+    rows = draw_evenly(source, GLANCE_ROWS).block.X
+    variance, columns = kernels.product_variance(rows)  # which standardises them
+    if variance < INDEPENDENT_VARIANCE * columns:
+        return "none"
+    if not tries_neighbours:
+        return "any"
+    neighbours = kernels.BandedInverse(source.d)
+    neighbours.add(rows)
+    neighbours.factorise(np.full(source.d, 1e-6))
+    variance, columns = kernels.product_variance(neighbours.whiten(rows))
+    return "neighbours" if variance < INDEPENDENT_VARIANCE * columns else "any"
 
 
 @dataclass(kw_only=True)

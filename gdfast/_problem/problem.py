@@ -8,6 +8,7 @@ import numpy as np
 
 from gdfast import _checks
 from gdfast._core import kernels
+from gdfast._data.blocks import RowLoss
 from gdfast._data.reduction import Reduction
 from gdfast._data.sources.base import Source
 from gdfast._problem.scale import TrimmedLoss
@@ -86,9 +87,13 @@ class Problem:
     def from_total(self, summed_loss: float, theta: Array) -> float:
         return summed_loss / self.source.targets.weight + self.penalty.value(theta)
 
-    def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
-        """The gradient leaves out the part of the penalty that is not smooth."""
-        total, gradient = self.source.total(methodcaller("loss_gradient", self.row_loss, theta))
+    def value_and_gradient(self, theta: Array, loss: RowLoss | None = None) -> tuple[float, Array]:
+        """The gradient leaves out the part of the penalty that is not smooth.
+
+        `loss` is its own, in another precision.
+        """
+        sums = methodcaller("loss_gradient", loss or self.row_loss, theta)
+        total, gradient = self.source.total(sums)
         per_weight = 1 / self.source.targets.weight
         penalty = self.penalty.regularise(theta, gradient, per_weight)
         return total * per_weight + penalty, gradient

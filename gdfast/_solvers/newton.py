@@ -11,6 +11,7 @@ from gdfast._solvers.convergence import Convergence
 from gdfast._solvers.precondition.base import Descent
 from gdfast._solvers.precondition.cost_model import CostModel
 from gdfast._solvers.precondition.policy import Ladder, PreconditionerPolicy, ladder_for
+from gdfast._solvers.quasi_newton import mixed_precision
 from gdfast._solvers.quasi_newton.linear import SubsampledNewton
 from gdfast._solvers.quasi_newton.loop import descend
 from gdfast._solvers.trace import Solver
@@ -39,7 +40,8 @@ class NewtonSolver:
     ) -> SubsampledNewton:
         """`problem` is its own, or a smoothing of that."""
         descent = Descent(problem, self.data, self.costs, force)
-        return SubsampledNewton(PreconditionerPolicy(descent, ladder or self.ladder))
+        kind = mixed_precision.MixedPrecision if mixed_precision.pays(descent) else SubsampledNewton
+        return kind(PreconditionerPolicy(descent, ladder or self.ladder))
 
     def solve(
         self, method: SubsampledNewton, theta: Array, convergence: Convergence, is_cold: bool

@@ -16,6 +16,7 @@ cdef enum:
     DENSE_GRAM_PAIRS = 30  # pairs to the unit
     SPARSE_OUTER_WORK = 3  # for each entry and other row, in XX'
     DENSE_OUTER_PAIRS = 20
+    FLOAT32_FLOPS = 80  # to the unit, in BLAS; half as many in float64
     CALL_WORK = 200000  # the Python around a pass
     PARAMETER_WORK = 40  # the vector arithmetic of an iteration, for each parameter
     CHOLESKY_TERMS = 25  # of the cube of the side, to the unit
@@ -32,6 +33,7 @@ cdef enum:
 
 WORK_OF_CALL = CALL_WORK
 WORK_OF_CHOLESKY = 1.0 / CHOLESKY_TERMS
+WORK_OF_FLOAT32_FLOP = 1.0 / FLOAT32_FLOPS
 OUTPUTS_IN_A_READ = OUTPUTS_PER_READ
 
 
@@ -48,7 +50,7 @@ cdef class Work:
     cdef readonly Py_ssize_t n, d, sample_entries
     cdef readonly double row_length  # with the intercept's 1
     cdef readonly bint can_copy_rows, has_cheap_subsets, has_cheap_row_steps, is_mostly_empty
-    cdef bint skips_zeros
+    cdef readonly bint skips_zeros, has_all_rows
     cdef double entry_work
 
     def __cinit__(
@@ -58,6 +60,7 @@ cdef class Work:
         self.n = n
         self.d = d
         self.skips_zeros = skips_zeros
+        self.has_all_rows = in_memory  # at once, as one block
         self.entry_work = SPARSE_ENTRY_WORK if skips_zeros else 1
         self.row_length = <double>stored / n + 1
         # Rows from elsewhere may be too many for memory, and their sample has to travel.

@@ -49,6 +49,21 @@ class DenseBlock(Block):
         X *= factors[:, None]
         return self._with(X, self.response, None)
 
+    def copy_standardised(
+        self, rows: Array, row_scale: Array, columns: slice, centre: Array, scale: Array, out: Array
+    ) -> None:
+        """out = row_scale[:, None] * (X[rows] - centre) * scale, within some columns."""
+        centre = centre[columns] if self.origin is None else (centre + self.origin)[columns]
+        part = kernels.dense_rows(self.X[:, columns])
+        kernels.copy_standardised(part, rows, row_scale, centre, scale[columns], out)
+
+    def spread(self, weights: Array, pivot: Array) -> tuple[Array, Array]:
+        """Each column's weighted mean and variance. The pivot should be near the mean."""
+        columns = np.empty((3, self.d))
+        rows = self.reweighted(weights).rows
+        kernels.column_moments(rows, pivot, float(weights.sum()), columns, self.threads)
+        return columns[1], columns[2]
+
     def gram(self, weights: Array | None = None) -> Array:
         if self.d < WIDTH_FOR_BLAS:
             return super().gram(weights)

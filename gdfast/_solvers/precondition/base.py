@@ -24,6 +24,7 @@ RENEWED_DAMPING = 0.003  # the least after a short step
 SHORT_STEP = 0.3  # of the proposed one: the model was poor, as in a trust region method
 TINY_STEP = 0.03  # small problems can afford a longer line search before they are damped
 LONG_STEP = 0.7
+LEAST_GAIN = 1e-12  # of the aim: a descent without a bound ends about there
 
 
 class Descent:
@@ -38,6 +39,8 @@ class Descent:
         self.data = data
         self.costs = costs
         self.passes = 0
+        self.in_float32 = False  # its passes' products, for now
+        self.aim = 0.0  # the gap that would end it
         self.last_step = 1.0
         self.gains = [math.inf, math.inf]  # the fall in cost at each step
         # Levenberg-Marquardt damping: curvature granted to rows that look flat, since a long
@@ -45,11 +48,15 @@ class Descent:
         self.damping = FIRST_DAMPING if problem.loss.has_linear_parts else LEAST_DAMPING
         self._events: list[str] = []
 
+    def row_loss(self) -> RowLoss:
+        loss = self.problem.row_loss
+        return loss._replace(in_float32=True) if self.in_float32 else loss
+
     def damped_loss(self) -> RowLoss | None:
         """None where the curvature is 1 for every row."""
         if self.problem.loss.constant_hessian:
             return None
-        return self.problem.row_loss._replace(damping=self.damping * self.force)
+        return self.row_loss()._replace(damping=self.damping * self.force)
 
     def count_pass(self) -> None:
         self.passes += 1
@@ -63,6 +70,17 @@ class Descent:
             self.problem.loss.has_linear_parts or not self.costs.is_small or step < TINY_STEP
         ):
             self.damping = min(max(4 * self.damping, RENEWED_DAMPING), 1.0)
+
+    def passes_left(self, first: int, least_gain: float) -> float:
+        """Until the gains are that small, at the pace of those from number `first` on."""
+        third = (len(self.gains) - first) // 3
+        earlier = sum(self.gains[-2 * third : -third])
+        later = sum(self.gains[-third:])
+        if not later > least_gain:
+            return 0.0
+        if not (later < earlier and least_gain > 0):
+            return math.inf
+        return third * math.log(later / least_gain) / math.log(earlier / later)
 
     def undamp(self) -> bool:
         """True if that changes the curvature."""
@@ -83,7 +101,8 @@ class Preconditioner(ABC):
     """An estimate of the Hessian that is quick to invert. `update` comes before all else."""
 
     needs_sample: ClassVar[bool] = False  # it reads `data.sampled`
-    has_true_scale: ClassVar[bool] = False  # so L-BFGS need not rescale it
+    is_dear: ClassVar[bool] = False  # an update costs many passes, and a solve much of one
+    has_true_scale = False  # it is near the Hessian in every direction
     # `build` may set these: the mean over the rows of their curvature, and of that times x and x^2.
     # The last has a row for each output whose curvature differs.
     mean_curvature = 1.0
@@ -160,6 +179,14 @@ class Preconditioner(ABC):
     def sharpen(self, theta: Array) -> bool:
         """The descent has stalled. True if it has made itself more accurate."""
         return False
+
+    def passes_left(self, first_gain: int) -> float:
+        """Until its gap is within the aim. The looser the gap, the further the gains must fall."""
+        looseness = self.overweight
+        if looseness == math.inf:
+            curvature = self.mean_curvature * float(self.columns.variance.mean())
+            looseness = 1 / max(self.problem.penalty.l2 / (curvature + 1e-300), LEAST_GAIN)
+        return self.descent.passes_left(first_gain, self.descent.aim / max(looseness, 1.0))
 
     def drift(self, theta: Array) -> float:
         """The most that a row's curvature at theta lies below that of the last update."""

@@ -1,5 +1,7 @@
 """What a problem can afford. The thresholds were set by timing the cases in bench/."""
 
+import math
+from functools import cached_property
 from typing import NamedTuple
 
 from gdfast._core import kernels
@@ -7,13 +9,16 @@ from gdfast._data import sampling
 from gdfast._problem.problem import Problem
 
 WIDEST_MATRIX = 2048  # 32 MB
-WIDEST_LAST_RESORT = 4096  # 128 MB, for dense rows on which the diagonal has proved slow
 MOST_MATRIX_ENTRIES = 4 * WIDEST_MATRIX**2  # over all classes
+POOL_ENTRIES = 2**23  # 64 MB of rows from elsewhere, for a sketch to draw from
 AFFORDABLE_PASSES = 30  # a matrix that costs more must wait until the diagonal has proved slow
 ROWS_PER_COLUMN = 8  # the fewest in a sample: it then gives the curvature to within a factor of 2
 FEWEST_ROWS = 2000  # fewer would save no time
 FEWEST_WIDE_COLUMNS = 256  # below this a matrix over the columns is cheap anyway
+WORK_OF_SOLVE = 0.1  # for each entry of a matrix and each class, in an iteration
 UPDATES_PER_FIT = 6  # of a matrix for a curvature that changes
+CLASS_MATRIX_PASSES = 2  # where a matrix for each class costs more, the classes share one
+SHARED_MATRIX_PASSES = 2  # what that one may cost
 
 
 class Offer(NamedTuple):
@@ -45,11 +50,34 @@ class CostModel:
             least *= 2  # a row's curvature varies with its score, which leaves fewer that count
         self.sample_size = n if self.is_small else self.bounded(max(size, least))
 
+        class_matrices = self.blocks * self.sample_size * rows.gram_row(k)
+        self.shares_factor = (
+            self.blocks > 1
+            and problem.penalty.is_smooth
+            and not self.is_small
+            and side <= min(WIDEST_MATRIX, math.sqrt(n * rows.row(k) / k / WORK_OF_SOLVE))
+            and class_matrices > CLASS_MATRIX_PASSES * self.iteration
+        )
+        if self.shares_factor:
+            affordable = SHARED_MATRIX_PASSES * self.iteration / rows.gram_row(k)
+            self.sample_size = n if 2 * affordable > n else self.bounded(max(affordable, least))
+
         # Few rows are better served by their n x n matrix, which knows nothing of L1. It is less
         # accurate without L2 or with linear parts, and must then save more to be worth it.
         is_accurate = problem.penalty.is_strongly_convex and not problem.loss.has_linear_parts
         is_wide = side > max((1.1 if is_accurate else 2) * n, FEWEST_WIDE_COLUMNS)
         self.is_wide = is_wide and rows.can_copy_rows and problem.penalty.is_smooth
+        self.fits_matrix = self._fits(n if self.is_wide else side)
+        self.pool_size = n if rows.has_all_rows else min(n, POOL_ENTRIES // side + 2)
+
+    def _fits(self, side: int) -> bool:
+        return side <= WIDEST_MATRIX and self.blocks * side * side <= MOST_MATRIX_ENTRIES
+
+    @cached_property
+    def correlation(self) -> sampling.Correlation:
+        # On few rows, a factor that mixes the columns would step out of the rows' span.
+        tries_neighbours = not self.fits_matrix and self.work.n > self.work.d
+        return sampling.correlation_of(self.problem.source, tries_neighbours)
 
     def bounded(self, sample_size: float) -> int:
         """A sample of a third of the rows saves too little to be worth its copy."""
@@ -62,16 +90,15 @@ class CostModel:
         total = build_work + self.blocks * side**3 * kernels.WORK_OF_CHOLESKY
         passes = total / self.iteration
         is_plain = self.problem.penalty.is_smooth and not loss.has_linear_parts
-        if side > WIDEST_MATRIX or self.blocks * side * side > MOST_MATRIX_ENTRIES:
-            is_possible = is_plain and self.blocks == 1 and self.work.has_cheap_subsets
-            return (
-                Offer(passes, 1.5 * passes) if is_possible and side <= WIDEST_LAST_RESORT else None
-            )
+        if not self._fits(side):
+            return None
+        if self.shares_factor:
+            return Offer(passes, max(2 * UPDATES_PER_FIT * passes, 2 * AFFORDABLE_PASSES))
         if passes > AFFORDABLE_PASSES:
             return Offer(passes, passes)
         # A changing curvature needs several matrices, and independent columns need none.
         is_dear = total > max(2 * self.iteration, 20 * kernels.WORK_OF_CALL)
         may_wait = is_dear and is_plain and not loss.constant_hessian
-        if may_wait and sampling.looks_uncorrelated(self.problem.source):
+        if may_wait and self.correlation == "none":
             return Offer(passes, min(max(UPDATES_PER_FIT * passes, 20), 2 * AFFORDABLE_PASSES))
         return Offer(passes, 0)

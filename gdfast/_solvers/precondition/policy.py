@@ -1,15 +1,17 @@
 """Picks the preconditioner, and moves on to a stronger one when the passes have paid for it."""
 
 import copy
-import math
 
+from gdfast._solvers.precondition.banded import Banded
 from gdfast._solvers.precondition.base import Descent, Preconditioner
 from gdfast._solvers.precondition.bordered import Bordered
 from gdfast._solvers.precondition.cost_model import CostModel, Offer
 from gdfast._solvers.precondition.diagonal import Diagonal
 from gdfast._solvers.precondition.gram import Gram
 from gdfast._solvers.precondition.joint import JointGram
+from gdfast._solvers.precondition.low_rank import LowRank
 from gdfast._solvers.precondition.row_svd import RowSVD
+from gdfast._solvers.precondition.shared import Shared
 from gdfast._solvers.precondition.woodbury import Woodbury
 from gdfast._types import Array
 
@@ -17,6 +19,9 @@ from gdfast._types import Array
 PRECONDITIONERS: list[type[Preconditioner]] = [
     Diagonal,
     Bordered,
+    Banded,
+    LowRank,
+    Shared,
     Gram,
     Woodbury,
     RowSVD,
@@ -64,14 +69,14 @@ class PreconditionerPolicy:
         self.current.update(theta)
         self.is_built = True
 
-    def refresh(self, theta: Array, aim: float) -> bool:
+    def refresh(self, theta: Array) -> bool:
         """Update or replace the preconditioner if that should pay. True if it has changed."""
         if not self.is_built:
             self.update(theta)
             return True
         if self.descent.passes == self.current.updated_at:
             return False
-        if self._can_climb() and self._is_due(self.stronger[0][1].due, aim):
+        if self._can_climb() and self._is_due(*self.stronger[0]):
             self._climb(theta)
             return True
         return self.current.refresh(theta)
@@ -96,14 +101,14 @@ class PreconditionerPolicy:
         self.current = kind(self.descent, offer)
         self.update(theta)
 
-    def _is_due(self, due: float, aim: float) -> bool:
+    def _is_due(self, kind: type[Preconditioner], offer: Offer) -> bool:
         """The descent has taken that many passes or, at its pace so far, is going to."""
-        gains = self.descent.gains
-        is_steady = self.descent.problem.loss.constant_hessian and len(gains) >= FEWEST_GAINS
-        if not is_steady or self.descent.passes >= 2 * due:
-            return self.descent.passes >= due
-        third = len(gains) // 3
-        earlier = sum(gains[-2 * third : -third])
-        later = sum(gains[-third:])
-        ratio = min(later / (earlier or math.inf), 1.0)
-        return later * math.pow(ratio, due / third) > aim / 100  # the gains must fall below it
+        descent = self.descent
+        has_pace = len(descent.gains) >= FEWEST_GAINS
+        is_steady = descent.problem.loss.constant_hessian and has_pace
+        if kind.is_dear:  # it would be wasted near the end
+            is_time = is_steady or (has_pace and descent.passes >= offer.due)
+            return is_time and self.current.passes_left(0) > offer.due
+        if not is_steady or descent.passes >= 2 * offer.due:
+            return descent.passes >= offer.due
+        return descent.passes_left(0, descent.aim / 100) > offer.due

@@ -42,7 +42,6 @@ class SubsampledNewton(DescentMethod):
         self.history = kernels.LBFGSHistory(problem.k * (problem.d + 1), problem.source.threads)
         self.separation_level = problem.separation_level()
         self.model = LocalModel(policy)
-        self.aim = 0.0
         self.is_proved = False  # the last gap needs no curvature, so nothing can mask it
         self.built_for: Array | None = None
         self.pushes = 0
@@ -55,7 +54,7 @@ class SubsampledNewton(DescentMethod):
     def evaluate(self, x: Array) -> Point:
         self.descent.count_pass()
         x = self.policy.current.recentred(x)
-        return Point(x, *self.problem.value_and_gradient(x))
+        return Point(x, *self.problem.value_and_gradient(x, self.descent.row_loss()))
 
     def lacks_minimum(self, point: Point) -> Termination | None:
         return no_minimum(self.problem) if point.value < self.separation_level else None
@@ -79,7 +78,7 @@ class SubsampledNewton(DescentMethod):
 
     def rounding(self, point: Point) -> Rounding:
         """First brings the preconditioner up to date, since it knows which rows matter."""
-        if self.policy.refresh(point.x, self.aim):
+        if self.policy.refresh(point.x):
             self.built_for = point.x
             if self.has_tight_gap():
                 self.history.clear()
@@ -95,7 +94,7 @@ class SubsampledNewton(DescentMethod):
         self.history.clear()
 
     def propose(self, point: Point, aim: float) -> Proposal:
-        self.aim = aim
+        self.descent.aim = aim
         self.is_proved = not self.has_tight_gap()
         if (room := point.value - self.model.least_value) <= aim:
             self.is_proved = True
@@ -202,7 +201,9 @@ class SubsampledNewton(DescentMethod):
         if orthant is not None:
             kernels.project_onto_orthant(direction, orthant, only_at_zeros_of=point.x)
         slope = dot(gradient, direction, problem.source.threads)
-        if self.has_tight_gap():
+        if self.has_tight_gap() and self.policy.current.is_dear and -slope > 4 * aim:
+            gap = math.inf  # the bound would cost a solve, and is above the next step's gain
+        elif self.has_tight_gap():
             decrement = dot(gradient, self.model.solve(gradient, free)) if self.history else -slope
             # Twice the quadratic's excess, which is what an exponential tail has left.
             gap = abs(decrement) * self.policy.current.overweight
@@ -226,7 +227,11 @@ class SubsampledNewton(DescentMethod):
 
     def _direction(self, gradient: Array, free: Array | None) -> Array:
         """L-BFGS's, within the `free` parameters."""
-        rescale = not self.policy.current.has_true_scale or self.problem.loss.couples_outputs
+        preconditioner = self.policy.current
+        loss = self.problem.loss
+        rescale = not preconditioner.has_true_scale or loss.couples_outputs
+        if preconditioner.is_dear:  # it is seldom updated, and rescaling costs a second solve
+            rescale = not loss.constant_hessian
         if free is None:
             return self.history.direction(gradient, self.model.solve, rescale)
         return self.history.direction_within(

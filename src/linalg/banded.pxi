@@ -54,8 +54,8 @@ cdef class BandedInverse:
                     matrix[a * size + b] = self.products[a - b, first + a]
                 matrix[a * size + a] = matrix[a * size + a] * (1 + BAND_RIDGE) + ridge[first + a]
                 column[a] = a == size - 1
-            require(cholesky(matrix, size), "the products must be finite")
-            cholesky_solve(matrix, size, column)
+            require(cholesky(matrix, size, size), "the products must be finite")
+            cholesky_solve(matrix, size, size, column)
             for a in range(size):
                 self.factor[size - 1 - a, j] = column[a] * matrix[size * size - 1]
 

@@ -14,7 +14,9 @@ cdef enum:
     SIZE_FOR_LAPACK = 2200  # beyond the cache, its blocks and threads beat the kernel
 
 
-cdef bint factor_panel(double* matrix, Py_ssize_t d, Py_ssize_t top) noexcept nogil:
+cdef bint factor_panel(
+    double* matrix, Py_ssize_t d, Py_ssize_t step, Py_ssize_t top
+) noexcept nogil:
     cdef Py_ssize_t i, j, c, width
     cdef Py_ssize_t left = 0
     cdef Py_ssize_t height = min(d - top, PANEL)
@@ -25,15 +27,15 @@ cdef bint factor_panel(double* matrix, Py_ssize_t d, Py_ssize_t top) noexcept no
     while left <= top:
         width = min(d - left, PANEL)
         for j in range(width):
-            lines[j] = matrix + (left + j) * d
+            lines[j] = matrix + (left + j) * step
         fill(known, PANEL * PANEL, 0)
         dot_lines(
-            lines, no_lookahead(), width, left, matrix + top * d, d, height,
+            lines, no_lookahead(), width, left, matrix + top * step, step, height,
             known, PANEL,
         )
         for j in range(width):
             for i in range(j if left == top else 0, height):
-                row = matrix + (top + i) * d + left
+                row = matrix + (top + i) * step + left
                 rest = row[j] - known[i * PANEL + j]
                 for c in range(j):
                     rest -= row[c] * lines[j][left + c]
@@ -47,22 +49,32 @@ cdef bint factor_panel(double* matrix, Py_ssize_t d, Py_ssize_t top) noexcept no
     return True
 
 
-cdef bint cholesky(double* matrix, Py_ssize_t d) noexcept nogil:
+cdef bint cholesky(double* matrix, Py_ssize_t d, Py_ssize_t step) noexcept nogil:
+    """In place, in the lower triangle. `step` is the distance between rows."""
     cdef Py_ssize_t top = 0
     while top < d:
-        if not factor_panel(matrix, d, top):
+        if not factor_panel(matrix, d, step, top):
             return False
         top += PANEL
     return True
 
 
-cdef void cholesky_solve(const double* lower, Py_ssize_t d, double* v) noexcept nogil:
+cdef inline void forward_solve(
+    const double* lower, Py_ssize_t d, Py_ssize_t step, double* v
+) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(d):
-        v[i] = (v[i] - dot(lower + i * d, v, i)) / lower[i * d + i]
+        v[i] = (v[i] - dot(lower + i * step, v, i)) / lower[i * step + i]
+
+
+cdef void cholesky_solve(
+    const double* lower, Py_ssize_t d, Py_ssize_t step, double* v
+) noexcept nogil:
+    cdef Py_ssize_t i
+    forward_solve(lower, d, step, v)
     for i in range(d - 1, -1, -1):
-        v[i] /= lower[i * d + i]
-        add_scaled(v, -v[i], lower + i * d, i)
+        v[i] /= lower[i * step + i]
+        add_scaled(v, -v[i], lower + i * step, i)
 
 
 cdef struct Substitution:
@@ -164,7 +176,7 @@ cdef class Cholesky:
             self.lower[a, a] *= 1 + ridge
         if self.size < SIZE_FOR_LAPACK:
             with nogil:
-                is_positive = cholesky(&self.lower[0, 0], self.size)
+                is_positive = cholesky(&self.lower[0, 0], self.size, self.size)
             return is_positive
         try:
             self.lower = numpy.linalg.cholesky(self.lower)
@@ -188,7 +200,7 @@ cdef class Cholesky:
         for a in range(self.size):
             scale[a] = sqrt(self.matrix[self.places[a], self.places[a]])
             probe[a] = scale[a] * cos((a + 1.0) * (a + 1.0))
-        cholesky_solve(&self.lower[0, 0], self.size, probe)
+        cholesky_solve(&self.lower[0, 0], self.size, self.size, probe)
         for a in range(self.size):
             largest = largest if fabs(probe[a] * scale[a]) <= largest else fabs(probe[a] * scale[a])
         return largest
@@ -216,7 +228,7 @@ cdef class Cholesky:
             for c in range(vectors.shape[0]):
                 for a in range(self.size):
                     part[a] = vectors[c, self.places[a]]
-                cholesky_solve(&self.lower[0, 0], self.size, part)
+                cholesky_solve(&self.lower[0, 0], self.size, self.size, part)
                 for a in range(self.size):
                     out[c * vectors.shape[1] + self.places[a]] = part[a]
         return solved

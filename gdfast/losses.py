@@ -132,6 +132,10 @@ class Loss:
         """The score at which each row's loss first reaches its least, for a piecewise loss."""
         return y
 
+    def slope_range(self, y: Array) -> tuple[Array, Array, float]:
+        """For a piecewise loss: each row's least and greatest slope, and the width between them."""
+        return np.full(len(y), -np.inf), np.full(len(y), np.inf), 1.0
+
     def flat_sides(self, y: Array, k: int) -> Array | None:
         """For each row and output, the way (1 or -1) in which its loss levels off, or else 0."""
         return None
@@ -277,6 +281,12 @@ class _Piecewise(Loss):
         shape = self.row_loss()
         inside = math.sqrt(2 * abs(typical_loss) / shape.width) if shape.width else math.inf
         return min(shape.high - shape.low, inside)
+
+    def slope_range(self, y: Array) -> tuple[Array, Array, float]:
+        shape = self.row_loss()
+        is_mirrored = (y > 0) & self.classifies
+        low = np.where(is_mirrored, -shape.high, shape.low)
+        return low, np.where(is_mirrored, -shape.low, shape.high), shape.width
 
 
 class Hinge(_TwoClass, _Piecewise):

@@ -1,14 +1,20 @@
 """method="auto": picks the start, the tolerance and the solver for a linear model."""
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
 from gdfast._core import kernels
 from gdfast._problem.transform import centred, uncentred
-from gdfast._solvers import shrinking, smoothing, working_set
-from gdfast._solvers.convergence import DEFAULT_TOL, Convergence
+from gdfast._solvers import dual_cd, shrinking, smoothing, working_set
+from gdfast._solvers.convergence import DEFAULT_TOL, Convergence, Termination
+from gdfast._solvers.interior_point import solver as interior_point
 from gdfast._solvers.newton import NewtonSolver
-from gdfast._solvers.trace import Solver
+from gdfast._solvers.trace import Attempt, Details, Epoch, Solver
 from gdfast._types import Array
 
 SMALL_PROBLEM_TOL = 1e-22  # the coefficients are then right to 1e-11, for a pass or two more
+SLOW_DESCENT = 200  # epochs
 
 
 def default_tol(newton: NewtonSolver) -> float:
@@ -50,8 +56,48 @@ def _solve(newton: NewtonSolver, init: Array | None, convergence: Convergence) -
             kernels.centre_outputs(theta, limits)
         if not problem.value(theta) <= problem.value(constant):
             theta = constant  # far out, the curvature is no guide
+    for attempt in _dual_methods(newton, convergence):
+        theta, termination = yield from attempt(theta)
+        theta = newton.data.columns.without_constants(theta)
+        if termination:
+            yield from _if_converged(newton, theta, termination)
+            return
     if problem.loss.has_linear_parts:
-        return smoothing.solve(newton, theta, convergence)
-    if working_set.pays(problem):
-        return working_set.solve(newton, theta, convergence)
-    return newton.solve(newton.method(problem), theta, convergence, is_cold=theta is constant)
+        primal = smoothing.solve(newton, theta, convergence)
+    elif working_set.pays(problem):
+        primal = working_set.solve(newton, theta, convergence)
+    else:
+        primal = newton.solve(newton.method(problem), theta, convergence, theta is constant)
+    if interior_point.may_rescue(newton):
+        primal = _with_rescue(newton, primal, convergence.relaxed())
+    yield from primal
+
+
+def _with_rescue(newton: NewtonSolver, primal: Solver, convergence: Convergence) -> Solver:
+    """The interior point method takes over from a slow descent, which resumes if that fails."""
+    for epoch in islice(primal, SLOW_DESCENT):
+        yield epoch
+    if epoch.termination is None:
+        best = yield from interior_point.descend(newton, epoch.params, convergence, convergence)
+        yield from _if_converged(newton, *best) or primal
+
+
+def _if_converged(
+    newton: NewtonSolver, theta: Array, termination: Termination | None
+) -> list[Epoch]:
+    if termination is None:
+        return []
+    return [Epoch(theta, newton.problem.value(theta), termination, Details(termination.gap))]
+
+
+def _dual_methods(newton: NewtonSolver, convergence: Convergence) -> Iterator[Attempt]:
+    """Those that suit the problem. Each ends on a duality gap, or hands on its best point."""
+    problem = newton.problem
+    relaxed = convergence.relaxed()
+    if dual_cd.pays(problem, newton.data.columns, has_matrix=newton.is_sampled):
+        yield partial(
+            dual_cd.descend, problem, convergence=convergence if problem.loss.is_smooth else relaxed
+        )
+    if interior_point.pays(newton):
+        goal = smoothing.goal_for(newton, relaxed)
+        yield partial(interior_point.descend, newton, convergence=relaxed, goal=goal)

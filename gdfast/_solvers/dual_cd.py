@@ -1,10 +1,12 @@
-"""Dual coordinate descent, for hinge and quantile with L2 on sparse rows.
+"""Dual coordinate descent, for sparse rows with L2.
 
-Smoothing a kink takes many Gram matrices, or without them thousands of passes.
+It serves hinge and quantile, where smoothing takes many Gram matrices or thousands of passes. It
+also serves smooth losses on few rows under a weak penalty, where any scaling of the columns would
+step out of the rows' span. A few nearly dependent rows set its pace, and get Newton's method.
 """
 
 import math
-from collections.abc import Generator
+from itertools import count
 
 import numpy as np
 
@@ -12,71 +14,116 @@ from gdfast._core import kernels
 from gdfast._data.shuffle import row_orders
 from gdfast._problem.prepared import ColumnStatistics
 from gdfast._problem.problem import Problem
-from gdfast._solvers.convergence import Convergence, Termination
-from gdfast._solvers.trace import Details, Epoch
+from gdfast._solvers.convergence import Convergence
+from gdfast._solvers.duality import lower_bound
+from gdfast._solvers.trace import Attempted, Details, Epoch
 from gdfast._types import Array
 
 NARROW = 100  # columns; on fewer, and
-STIFFEST = 30  # on stiffer problems, smoothing with a matrix is quicker
+STIFF = 30  # on stiffer problems, a kink is quicker with a matrix; a smooth loss, on less stiff
 PATIENCE = 40  # epochs in which the gap must halve: columns in very different units stall it
 MOST_SWEEPS = 20  # in an epoch
+FEW_ROWS = 1 / 16  # of them all: so few are all revisited, however little they gained
 ROWS_PER_CALL = 2**16  # so that Ctrl-C is heard
+BLOCK_ROWS = 400
+EPOCHS_PER_BLOCK = 4
+FIRST_BLOCK = 8  # the epoch, by which the easy problems are done
 
 
 def pays(problem: Problem, columns: ColumnStatistics, has_matrix: bool) -> bool:
     penalty = problem.penalty
-    is_possible = penalty.is_smooth and penalty.is_strongly_convex and not problem.loss.is_smooth
+    loss = problem.loss
+    n = problem.source.n
+    is_possible = penalty.is_strongly_convex and problem.k == 1 and not loss.is_exponential
     if not (is_possible and problem.source.work.has_cheap_row_steps):
         return False
     # The epochs needed grow with how far one row can move its own score.
-    stiffness = float(columns.square[:-1].sum()) / (penalty.l2 * problem.source.n)
-    return not has_matrix or (problem.d > NARROW and stiffness < STIFFEST)
+    stiffness = float(columns.square[:-1].sum()) / (penalty.l2 * n)
+    if loss.is_smooth:
+        is_wide = 2 * np.count_nonzero(columns.free) > n
+        return penalty.is_smooth and is_wide and stiffness > STIFF and not has_matrix
+    if not penalty.is_smooth:  # under a weaker L2, few coefficients follow a row's step
+        return not has_matrix and penalty.l2 > L1_SHARE * penalty.l1
+    return not has_matrix or (problem.d > NARROW and stiffness < STIFF)
 
 
-def _ascend(dual: kernels.DualState, n: int, rng: "np.random.Generator") -> None:
-    """Visit every row, then again and again those that moved, for as much work once more."""
-    rows = np.arange(n)
-    visits_left = 2 * n
-    for _ in range(MOST_SWEEPS):
-        visits_left -= len(rows)
-        orders = row_orders(len(rows), ROWS_PER_CALL, rng)
-        rows = np.concatenate([dual.visit(rows[order]) for order in orders])
-        dual.update_multiplier()
-        if visits_left <= 0 or not len(rows):
+L1_SHARE = 0.01
+
+
+class DualAscent:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.block = block = problem.source.whole()
+        self.weights = block.response.weights_or_ones()
+        self.state = kernels.DualState(
+            block.rows,
+            problem.row_loss.kernel(),
+            problem.constant_model()[0, -1],
+            l2=problem.penalty.l2,
+            l1=problem.penalty.l1,
+            weight=problem.source.targets.weight,
+            fit_intercept=problem.fit_intercept,
+            threads=block.threads,
+        )
+        self.slopes, self.offsets, _, self.gives = self.state.points.T
+        self.earlier_slopes = self.slopes.copy()
+        self.rng = np.random.default_rng(0)
+
+    def sweep(self) -> None:
+        """Visit every row, then again and again those that gained, for as much work once more."""
+        n = self.block.n
+        rows = np.arange(n)
+        visits_left = 2 * n
+        for _ in range(MOST_SWEEPS):
+            visits_left -= len(rows)
+            for order in row_orders(len(rows), ROWS_PER_CALL, self.rng):
+                self.state.visit(rows[order])
+            self.state.update_multiplier()
+            rows = self.state.gainers(rows, only_notable=len(rows) > FEW_ROWS * n)
+            if visits_left <= 0 or not len(rows):
+                return
+
+    def step_on_block(self, is_due: bool) -> None:
+        """Newton's method on the rows that have moved most since the last call."""
+        moves = (self.slopes - self.earlier_slopes) * self.weights * (self.gives > 0)
+        self.earlier_slopes = self.slopes.copy()
+        moves *= moves * (self.state.norms + 1e-300)
+        rows = np.argsort(moves)[-BLOCK_ROWS:]
+        if not is_due or not len(rows := rows[moves[rows] > 0]):
             return
+        part = self.block.take_rows(rows)
+        scores = part.matvec(self.state.parameters())[:, 0]
+        changes = self.state.step_on_block(rows, part.outer_gram(self.state.metric()), scores)
+        self.state.add(part.rmatvec(changes))
+
+    def bound(self) -> float:
+        return lower_bound(self.problem, self.slopes * self.weights, self.offsets * self.weights)
 
 
-def descend(
-    problem: Problem, theta: Array, convergence: Convergence
-) -> Generator[Epoch, None, tuple[Array, Termination | None]]:
+def descend(problem: Problem, theta: Array, convergence: Convergence) -> Attempted:
     """Returns the best parameters, with a termination if they have converged."""
-    block = problem.source.whole()
-    dual = kernels.DualState(
-        block.rows,
-        problem.row_loss.kernel(),
-        problem.constant_model(),
-        problem.loss.best_scores(block.response.y[:, 0].astype(float)),
-        l2=problem.penalty.l2,
-        weight=problem.source.targets.weight,
-        fit_intercept=problem.fit_intercept,
-        threads=block.threads,
-    )
-    rng = np.random.default_rng(0)
+    ascent = DualAscent(problem)
     value = problem.value(theta)
     last_gap = math.inf
-    waited = 0
-    while waited < PATIENCE:
-        _ascend(dual, block.n, rng)
-        if (found := problem.value(dual.theta)) < value:
-            theta = dual.theta.copy()
+    halved_at = 0
+    for epoch in count(1):
+        if epoch % EPOCHS_PER_BLOCK == 0:
+            ascent.step_on_block(is_due=epoch >= FIRST_BLOCK)
+        ascent.sweep()
+        latest = ascent.state.parameters()
+        if (found := problem.value(latest)) < value:
+            theta = latest
             value = found
         allowed = convergence.allowed(scale := problem.scale(theta, value), 0.0)
-        gap = max(value - dual.estimate(), allowed)
-        if gap <= allowed and (termination := convergence.judge(value - dual.bound(), scale, 0.0)):
-            return theta, termination
-        waited += 1
+        gap = value - ascent.state.estimate(latest) / problem.source.targets.weight
+        if gap <= allowed:
+            gap = value - ascent.bound()
+            if termination := convergence.judge(gap, scale, 0.0):
+                return theta, termination
         if gap < last_gap / 2:
             last_gap = gap
-            waited = 0
+            halved_at = epoch
         yield Epoch(theta, value, details=Details(gap, events=("dual sweep",)))
+        if epoch - halved_at >= PATIENCE:
+            break
     return theta, None

@@ -11,7 +11,6 @@ from functools import partial
 from gdfast._core import kernels
 from gdfast._data.blocks import Block
 from gdfast._problem.transform import uncentred
-from gdfast._solvers import dual_cd
 from gdfast._solvers.convergence import Convergence, Termination
 from gdfast._solvers.newton import NewtonSolver
 from gdfast._solvers.quasi_newton.linear import stalled
@@ -205,19 +204,18 @@ class Smoothing:
         self.width = width
 
 
+def goal_for(newton: NewtonSolver, convergence: Convergence) -> Convergence:
+    problem = newton.problem
+    is_linear = not (problem.loss.is_smooth or problem.penalty.is_strongly_convex)
+    seeks_vertex = is_linear and newton.costs.is_small and convergence.tol <= NONSMOOTH_TOL
+    return VERTEX if seeks_vertex else convergence
+
+
 def solve(newton: NewtonSolver, theta: Array, convergence: Convergence) -> Solver:
     problem = newton.problem
     relaxed = convergence.relaxed()
     smoothing = Smoothing(newton, theta)
-    if dual_cd.pays(problem, newton.data.columns, has_matrix=newton.is_sampled):
-        theta, termination = yield from dual_cd.descend(problem, theta, relaxed)
-        smoothing = Smoothing(newton, newton.data.columns.without_constants(theta))
-        if termination:
-            yield smoothing.best._replace(termination=termination)
-            return
-    is_linear = not (problem.loss.is_smooth or problem.penalty.is_strongly_convex)
-    seeks_vertex = is_linear and newton.costs.is_small and relaxed.tol <= NONSMOOTH_TOL
-    goal = VERTEX if seeks_vertex else relaxed
+    goal = goal_for(newton, relaxed)
     inner_tol = INNER_TOL * goal.tol
     rounds_left = MOST_VERTEX_ROUNDS
     if smoothing.width <= 2 * smoothing.final_width:

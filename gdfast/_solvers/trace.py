@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import NamedTuple, TypeAlias
 
 from gdfast._solvers.convergence import Termination
@@ -32,6 +32,9 @@ class Epoch(NamedTuple):
 
 
 Solver: TypeAlias = Generator[Epoch, None, None]
+# A solver that may fail: from a start, to its best parameters and a termination if they converged.
+Attempted: TypeAlias = Generator[Epoch, None, tuple[Array, Termination | None]]
+Attempt: TypeAlias = Callable[[Array], Attempted]
 
 
 def log_epoch(number: int, epoch: Epoch) -> None:

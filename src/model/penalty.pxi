@@ -177,6 +177,23 @@ cdef class Penalty:
         cdef double scaled = (1 - shrinkage) * fabs(along) + lost
         return min(scaled, squares / self.l2) if self.l2 else scaled
 
+    def dual_value(self, double linear, const double[:, ::1] gradient not None):
+        """A bound on the minimum, where the mean loss is at least linear + gradient . w.
+
+        The loss must also be at least 0, so that the plane may be scaled down.
+        """
+        cdef Py_ssize_t j
+        cdef double excess
+        cdef double squares = 0
+        cdef double largest = 0
+        require(gradient.shape[0] == 1 and gradient.shape[1] >= self.d, "wrong shape")
+        for j in range(self.d):
+            excess = soft_threshold(gradient[0, j], self.l1)
+            squares += excess * excess
+            largest = max(largest, fabs(gradient[0, j]))
+        cdef double scaled = linear * (self.l1 / largest if largest > self.l1 else 1.0)
+        return max(scaled, linear - squares / (2 * self.l2)) if self.l2 else scaled
+
     def sgd_state(self, theta, metric, centre, rule):
         """A state whose every step applies this penalty."""
         return SGDState(theta, metric, centre, rule, l2=self.l2, l1=self.l1)

@@ -1,171 +1,209 @@
-# Dual coordinate descent for a clipped loss with L2, over sparse rows.
+# Dual coordinate descent for any separable loss with L2, over sparse rows.
 #
-# Each row's dual variable is its slope, and the coefficients are minus the sum of
-# slope * weight * scale * row, where scale is 1 / (l2 * total weight). The best slope for one row
-# is that of the same loss, smoothed over a width that is the row's effect on its own score.
+# Each row's dual variable is its slope. The coefficients are minus the sum of
+# slope * weight * scale * row, soft-thresholded for L1, where scale is 1 / (l2 * total weight).
 #
-# Needs: runtime/checks, runtime/vector, runtime/arena, matrix/rows, matrix/prefetch, matrix/tiles,
-#     matrix/products, model/losses, model/tile_losses, passes/sums.
+# Needs: runtime/checks, runtime/vector, runtime/arena, runtime/flat, matrix/rows, matrix/prefetch,
+#     matrix/tiles, matrix/products, model/losses, model/tile_losses, model/l1, passes/sums,
+#     passes/dual_point.
 
 import numpy
 
 # Of a row's squared length: more would tie all the rows together.
 cdef double INTERCEPT_SHARE = 0.01
+cdef double NOTABLE_GAIN = 0.3  # of the mean gain in a sweep
 
-cdef struct DualJob:
-    Tile tile  # only for prefetching
+cdef struct Dual:
+    const Table* table
     Loss loss
-    Order order
-    double* theta
-    double* slopes
+    double* sums  # the coefficients before their threshold, and the intercept
+    DualPoint* points
+    double* gains  # at each row's last visit
     const double* norms
-    double scale, intercept_scale
-    Py_ssize_t* moved
-    Py_ssize_t n_moved
+    double threshold, reference
+    double scale, intercept_scale  # how far each moves for a unit of weighted slope
+
+
+cdef inline DualRow dual_row(const Dual* dual, Py_ssize_t row) noexcept nogil:
+    cdef double weight = weight_of(dual.table, row)
+    return DualRow(
+        loss=dual.loss, y=target_of(dual.table, row), weight=weight, reference=dual.reference,
+        reach=weight * (dual.scale * dual.norms[row] + dual.intercept_scale),
+    )
+
+
+cdef inline void step_on_row(
+    Dual* dual, Py_ssize_t number, const real* values, const index* columns, Py_ssize_t length
+) noexcept nogil:
+    cdef DualRow row = dual_row(dual, number)
+    cdef DualPoint* point = dual.points + number
+    cdef double slope = point.slope
+    cdef double z = dual.sums[dual.table.d] + row.reach * slope
+    cdef Py_ssize_t t
+    if dual.threshold == 0:
+        sparse_row_product(values, columns, length, dual.sums, &z, False, False)
+    else:
+        for t in range(length):
+            z += values[t] * soft_threshold(dual.sums[columns[t]], dual.threshold)
+    point[0] = proximal_point(&row, z, point.score)
+    cdef double fall = row.weight * (slope - point.slope)
+    dual.gains[number] = fall * (slope - point.slope) * row.reach
+    if fall != 0:
+        dual.sums[dual.table.d] += dual.intercept_scale * fall
+        fall *= dual.scale
+        sparse_row_product(values, columns, length, dual.sums, &fall, True, False)
 
 
 cdef inline void dual_cd_rows(
-    DualJob* job, const real* values, const index* columns
+    Dual* dual, const Tile* tile, Order order, const real* values, const index* columns
 ) noexcept nogil:
-    cdef const Table* table = job.tile.table
-    cdef Loss loss = job.loss
-    cdef Py_ssize_t position, row, first, length
-    cdef double y, z, weight, slope, step
-    for position in range(job.order.count):
-        prefetch_span(&job.tile, entries_ahead(table, job.order, position, job.tile.lookahead))
-        row = job.order.rows[position]
+    cdef const Table* table = dual.table
+    cdef Py_ssize_t position, row, first
+    for position in range(order.count):
+        prefetch_span(tile, entries_ahead(table, order, position, tile.lookahead))
+        row = order.rows[position]
         first = table.starts[row]
-        length = table.starts[row + 1] - table.starts[row]
-        y = target_of(table, row)
-        weight = weight_of(table, row)
-        loss.width = weight * (job.scale * job.norms[row] + job.intercept_scale)
-        z = job.theta[table.d] + loss.width * job.slopes[row]
-        sparse_row_product(values + first, columns + first, length, job.theta, &z, False, False)
-        slope = row_terms(loss.kind, loss, z, y).slope
-        if slope != job.slopes[row] and weight != 0:
-            z = weight * (job.slopes[row] - slope)
-            job.theta[table.d] += job.intercept_scale * z
-            step = job.scale * z
-            sparse_row_product(
-                values + first, columns + first, length, job.theta, &step, True, False
-            )
-            job.slopes[row] = slope
-            job.moved[job.n_moved] = row
-            job.n_moved += 1
+        step_on_row(dual, row, values + first, columns + first, table.starts[row + 1] - first)
 
 
-cdef inline void dual_cd_typed(DualJob* job, const real* values) noexcept nogil:
-    if job.tile.table.long_indices:
-        dual_cd_rows(job, values, <const long long*>job.tile.table.columns)
+cdef inline void dual_cd_typed(
+    Dual* dual, const Tile* tile, Order order, const real* values
+) noexcept nogil:
+    if dual.table.long_indices:
+        dual_cd_rows(dual, tile, order, values, <const long long*>dual.table.columns)
     else:
-        dual_cd_rows(job, values, <const int*>job.tile.table.columns)
+        dual_cd_rows(dual, tile, order, values, <const int*>dual.table.columns)
 
 
 cdef class DualState:
-    """Each row's dual variable, and the parameters that they make, which start as `theta`.
+    """Each row's dual variable, and the parameters that they make, which start as `intercept`.
 
-    A free intercept asks for weighted duals that sum to 0, and is their Lagrange multiplier.
-    `kinks` are the scores at which the rows' losses bend.
+    A free intercept asks for weighted slopes that sum to 0, and is their Lagrange multiplier.
     """
 
-    cdef readonly object theta
+    cdef readonly object points  # a row for each of X's: slope, offset, score and give
+    cdef readonly object norms
+    cdef Dual dual
     cdef Rows rows
-    cdef Loss loss
-    cdef double[::1] params, slopes, norms
-    cdef const double[::1] kinks, weights
-    cdef double l2, total_weight
-    cdef double scale, intercept_scale  # how far each moves for a unit of weighted dual
-    cdef bint fit_intercept
-    cdef Py_ssize_t n, d, threads
+    cdef double[::1] sums, gains
+    cdef Py_ssize_t n, d
 
     def __cinit__(
-        self, Rows rows not None, LossFunction loss not None, theta not None,
-        const double[::1] kinks not None, *, double l2, double weight, bint fit_intercept,
-        Py_ssize_t threads,
+        self, Rows rows not None, LossFunction loss not None, double intercept, *, double l2,
+        double l1, double weight, bint fit_intercept, Py_ssize_t threads,
     ):
         self.n = rows.table.n
         self.d = rows.table.d
         require(rows.table.sparse and rows.table.y != NULL, "need sparse rows with targets")
-        require(theta.shape == (1, self.d + 1), "need one parameter per column, then the intercept")
-        require(kinks.shape[0] == self.n > 0, "need one kink per row")
+        require(self.n > 0 and loss.loss.kind != SOFTMAX, "need rows and a separable loss")
         self.rows = rows
-        self.loss = loss.loss
-        self.theta = theta
-        self.params = theta[0]
-        self.kinks = kinks
-        self.l2 = l2
-        self.total_weight = weight
-        self.fit_intercept = fit_intercept
-        self.threads = threads
-        self.slopes = numpy.zeros(self.n)
-        cdef Py_ssize_t i
-        cdef double[::1] weights = numpy.empty(self.n)
-        for i in range(self.n):
-            weights[i] = weight_of(&rows.table, i)
-        self.weights = weights
-        metric = numpy.ones(self.d + 1)
-        metric[self.d] = 0
-        norms = row_norms(rows, metric, None, threads)
-        self.norms = norms
-        self.scale = 1 / (l2 * weight)
-        self.intercept_scale = INTERCEPT_SHARE * fit_intercept * self.scale * <double>norms.mean()
+        self.sums = numpy.zeros(self.d + 1)
+        self.sums[self.d] = intercept
+        self.gains = numpy.zeros(self.n)
+        self.points = numpy.zeros((self.n, sizeof(DualPoint) // sizeof(double)))
+        self.points[:, 2] = intercept
+        self.norms = row_norms(rows, numpy.append(numpy.ones(self.d), 0.0), None, threads)
+        cdef double scale = 1 / (l2 * weight)
+        cdef double typical = numpy.median(self.norms) or self.norms.mean()
+        self.dual = Dual(
+            table=&rows.table, loss=loss.loss, sums=&self.sums[0],
+            points=<DualPoint*>flat(self.points, -1).values, gains=&self.gains[0],
+            norms=flat(self.norms, self.n).values, threshold=l1 / l2, reference=intercept,
+            scale=scale, intercept_scale=INTERCEPT_SHARE * fit_intercept * scale * typical,
+        )
 
-    def visit(self, rows not None):
-        """Step on these rows in order. Returns those whose slope changed, in the same memory."""
-        cdef DualJob job
+    def parameters(self):
+        theta = numpy.empty((1, self.d + 1))
+        cdef double* out = flat(theta, -1).values
+        cdef Py_ssize_t j
+        for j in range(self.d):
+            out[j] = soft_threshold(self.sums[j], self.dual.threshold)
+        out[self.d] = self.sums[self.d]
+        return theta
+
+    def metric(self):
+        """How far each parameter moves for a unit of weighted slope in a row with a 1 there."""
+        return numpy.append(numpy.full(self.d, self.dual.scale), self.dual.intercept_scale)
+
+    def visit(self, const Py_ssize_t[::1] rows not None):
+        """Step on these rows in order."""
+        cdef Tile tile  # only for prefetching
         cdef Arena arena = Arena()
         cdef const Table* table = &self.rows.table
-        cdef Py_ssize_t[::1] order = rows
-        job.loss = self.loss
-        job.order = checked_order(table, order)
-        prepare_tile(&job.tile, arena, table, 1, 1, False)
-        job.tile.fetch = fetch_for(table, job.order)
-        job.theta = &self.params[0]
-        job.slopes = &self.slopes[0]
-        job.norms = &self.norms[0]
-        job.scale = self.scale
-        job.intercept_scale = self.intercept_scale
-        job.moved = &order[0]
-        job.n_moved = 0
+        cdef Order order = checked_order(table, rows)
+        prepare_tile(&tile, arena, table, 1, 1, False)
+        tile.fetch = fetch_for(table, order)
         with nogil:
             if table.is_float32:
-                dual_cd_typed(&job, <const float*>table.values)
+                dual_cd_typed(&self.dual, &tile, order, <const float*>table.values)
             else:
-                dual_cd_typed(&job, <const double*>table.values)
-        return rows[:job.n_moved]
+                dual_cd_typed(&self.dual, &tile, order, <const double*>table.values)
+
+    def gainers(self, const Py_ssize_t[::1] rows not None, bint only_notable):
+        """Those of the rows that gained at their last visit."""
+        cdef Order order = checked_order(&self.rows.table, rows)
+        cdef Py_ssize_t i
+        cdef Py_ssize_t count = 0
+        cdef double least = 0
+        result = numpy.empty(order.count, numpy.intp)
+        cdef Py_ssize_t[::1] kept = result
+        for i in range(order.count if only_notable else 0):
+            least += NOTABLE_GAIN * self.gains[rows[i]] / order.count
+        for i in range(order.count):
+            kept[count] = rows[i]
+            count += self.gains[rows[i]] > least
+        return result[:count]
+
+    def step_on_block(
+        self, const Py_ssize_t[::1] rows not None, const double[:, ::1] products not None,
+        double[::1] scores not None,
+    ):
+        """Newton's method on rows of weight above 0. Returns the changes in their weighted slopes,
+        for `add`. `products` are theirs with each other in the metric. It overwrites their scores.
+        """
+        cdef Py_ssize_t a
+        cdef Py_ssize_t m = checked_order(&self.rows.table, rows).count
+        require(products.shape[0] == products.shape[1] == scores.shape[0] == m > 0, "wrong shape")
+        cdef Arena arena = Arena()
+        cdef DualRow* members = <DualRow*>arena.take(m * sizeof(DualRow))
+        cdef DualBlock block
+        block.size = m
+        block.rows = members
+        block.products = &products[0, 0]
+        block.scores = &scores[0]
+        block.points = <DualPoint*>arena.take(m * sizeof(DualPoint))
+        for a in range(m):
+            members[a] = dual_row(&self.dual, rows[a])
+            block.points[a] = self.dual.points[rows[a]]
+        ascend_block(&block, arena)
+        result = numpy.empty((m, 1))
+        cdef double* changes = flat(result, m).values
+        for a in range(m):
+            changes[a] = members[a].weight * (block.points[a].slope - self.dual.points[rows[a]].slope)
+            self.dual.points[rows[a]] = block.points[a]
+        return result
+
+    def add(self, sums):
+        """Follow a change in the weighted slopes, given the rows (x, 1) summed with it."""
+        cdef Flat change = flat(sums, self.d + 1)
+        add_scaled(&self.sums[0], -self.dual.scale, change.values, self.d)
+        self.sums[self.d] -= self.dual.intercept_scale * change.values[self.d]
+
+    cdef double total(self, double of_slopes, double of_offsets) noexcept:
+        cdef Py_ssize_t i
+        cdef DualPoint point
+        cdef double total = 0
+        for i in range(self.n):
+            point = self.dual.points[i]
+            total += weight_of(self.dual.table, i) * (of_slopes * point.slope + of_offsets * point.offset)
+        return total
 
     def update_multiplier(self):
-        """Move the intercept against what the weighted duals sum to."""
-        self.params[self.d] -= self.intercept_scale * dot(&self.slopes[0], &self.weights[0], self.n)
+        """Move the intercept against what the weighted slopes sum to."""
+        self.sums[self.d] -= self.dual.intercept_scale * self.total(1, 0)
 
-    cdef double value(self, const double* weighted, const double* coefficients) except? -1:
-        cdef Py_ssize_t i
-        cdef Arena arena = Arena()
-        cdef double* gaps = arena.doubles(self.n)
-        cdef double intercept = self.params[self.d]
-        for i in range(self.n):
-            gaps[i] = intercept - self.kinks[i]
-        cdef double linear = dot(weighted, gaps, self.n) / self.total_weight
-        return linear - 0.5 * self.l2 * dot(coefficients, coefficients, self.d)
-
-    def estimate(self):
-        """Of the minimum. Takes no pass."""
-        cdef double[::1] weighted = numpy.multiply(self.slopes, self.weights)
-        return self.value(&weighted[0], &self.params[0])
-
-    def bound(self):
-        """The minimum is at least this: the dual's value, with the heavier side scaled down."""
-        weighted_array = numpy.multiply(self.slopes, self.weights)
-        cdef double[::1] weighted = weighted_array
-        cdef Py_ssize_t i
-        # NumPy's sums are pairwise, and the bound is only as good as this balance.
-        cdef double up = numpy.maximum(weighted_array, 0.0).sum()
-        cdef double down = -numpy.minimum(weighted_array, 0.0).sum()
-        cdef double ratio
-        if self.fit_intercept and up != down:
-            ratio = min(up, down) / max(up, down)
-            for i in range(self.n):
-                weighted[i] *= ratio if (weighted[i] > 0) == (up > down) else 1.0
-        factors = self.scale * weighted_array[:, None]
-        cdef double[:, ::1] sums = sum_rows(self.rows, factors, False, self.threads)
-        return self.value(&weighted[0], &sums[0, 0])
+    def estimate(self, theta):
+        """Of the minimum times the total weight, given `parameters()`. It takes no pass."""
+        cdef double* w = flat(theta, self.d + 1).values
+        cdef double linear = self.total(w[self.d] - self.dual.reference, 1)
+        return linear - 0.5 * dot(w, w, self.d) / self.dual.scale

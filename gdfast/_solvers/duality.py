@@ -1,0 +1,30 @@
+"""A bound on the minimum, from a line below each row's loss."""
+
+import numpy as np
+
+from gdfast._problem.problem import Problem
+from gdfast._types import Array
+
+
+def balancing(slopes: Array) -> Array:
+    """Factors that scale down the slopes of the heavier sign, until they all sum to 0."""
+    # NumPy's sums are pairwise, and a bound is only as good as this balance.
+    up = float(np.maximum(slopes, 0.0).sum())
+    down = -float(np.minimum(slopes, 0.0).sum())
+    return np.where(
+        (slopes > 0) == (up > down), min(up, down) / max(up, down) if up != down else 1.0, 1.0
+    )
+
+
+def lower_bound(problem: Problem, slopes: Array, offsets: Array) -> float:
+    """Each row's loss times its weight is at least offset + slope * (score - reference).
+
+    The reference is the same for all rows, and 0 without an intercept.
+    """
+    least = problem.reduction.least_value
+    weight = problem.source.targets.weight
+    factors = balancing(slopes) if problem.fit_intercept else np.ones(1)
+    # A line that is scaled down is a mixture of itself and the loss's least value.
+    above_least = float((factors * offsets).sum()) / weight - float(factors.min()) * least
+    gradient = problem.source.whole().rmatvec((factors * slopes)[:, None] / weight)
+    return problem.penalty.dual_value(above_least, gradient) + least

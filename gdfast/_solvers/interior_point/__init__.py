@@ -1,0 +1,1 @@
+"""A primal-dual interior point method, for piecewise losses with a penalty on rows in memory."""

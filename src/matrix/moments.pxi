@@ -127,6 +127,45 @@ cdef inline void sparse_gram(
                 row[places[b]] += factor * values[b]
 
 
+cdef struct Border:
+    const Py_ssize_t* places  # of each column and then the intercept among the chosen, or -1
+    Py_ssize_t count
+
+
+cdef inline void sparse_border(
+    Tile* tile, const real** lines, const index** columns, Border border, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i, a, b, place, length
+    cdef Py_ssize_t d = tile.table.d
+    cdef double factor
+    for i in range(tile.count):
+        length = tile.lengths[i]
+        for a in range(length + 1):
+            place = border.places[columns[i][a] if a < length else d]
+            if place >= 0:
+                factor = tile.weight[i] * (lines[i][a] if a < length else 1)
+                for b in range(length):
+                    out[columns[i][b] * border.count + place] += factor * lines[i][b]
+                out[d * border.count + place] += factor
+
+
+cdef inline void typed_border(
+    Tile* tile, const real** lines, Border border, double* out
+) noexcept nogil:
+    if tile.table.long_indices:
+        sparse_border(tile, lines, <const long long**>tile.columns, border, out)
+    else:
+        sparse_border(tile, lines, <const int**>tile.columns, border, out)
+
+
+cdef void add_border(Tile* tile, Border border, double* out) noexcept nogil:
+    """Add the chosen columns of (X, 1)' W (X, 1), for sparse rows."""
+    if tile.is_float32:
+        typed_border(tile, <const float**>tile.lines, border, out)
+    else:
+        typed_border(tile, <const double**>tile.lines, border, out)
+
+
 cdef void dense_gram(Tile* tile, double* out) noexcept nogil:
     """For a packed tile. BLAS takes several times as long below a few hundred columns."""
     cdef Py_ssize_t i, v

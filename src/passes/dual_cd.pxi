@@ -25,11 +25,13 @@ cdef struct Dual:
 
 
 cdef inline DualRow dual_row(const Dual* dual, Py_ssize_t row) noexcept nogil:
-    cdef double weight = weight_of(dual.table, row)
-    return DualRow(
-        loss=dual.loss, y=target_of(dual.table, row), weight=weight, reference=dual.reference,
-        reach=weight * (dual.scale * dual.norms[row] + dual.intercept_scale),
-    )
+    cdef DualRow found
+    found.loss = dual.loss
+    found.y = target_of(dual.table, row)
+    found.weight = weight_of(dual.table, row)
+    found.reach = found.weight * (dual.scale * dual.norms[row] + dual.intercept_scale)
+    found.reference = dual.reference
+    return found
 
 
 cdef inline void step_on_row(
@@ -105,12 +107,16 @@ cdef class DualState:
         self.norms = row_norms(rows, numpy.append(numpy.ones(self.d), 0.0), None, threads)
         cdef double scale = 1 / (l2 * weight)
         cdef double typical = numpy.median(self.norms) or self.norms.mean()
-        self.dual = Dual(
-            table=&rows.table, loss=loss.loss, sums=&self.sums[0],
-            points=<DualPoint*>flat(self.points, -1).values, gains=&self.gains[0],
-            norms=flat(self.norms, self.n).values, threshold=l1 / l2, reference=intercept,
-            scale=scale, intercept_scale=INTERCEPT_SHARE * fit_intercept * scale * typical,
-        )
+        self.dual.table = &rows.table
+        self.dual.loss = loss.loss
+        self.dual.sums = &self.sums[0]
+        self.dual.points = <DualPoint*>flat(self.points, -1).values
+        self.dual.gains = &self.gains[0]
+        self.dual.norms = flat(self.norms, self.n).values
+        self.dual.threshold = l1 / l2
+        self.dual.reference = intercept
+        self.dual.scale = scale
+        self.dual.intercept_scale = INTERCEPT_SHARE * fit_intercept * scale * typical
 
     def parameters(self):
         theta = numpy.empty((1, self.d + 1))

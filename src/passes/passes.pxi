@@ -21,6 +21,7 @@ cdef enum PassMode:
     RMATVEC
     MOMENTS
     GRAM
+    BORDER
     COPY
 
 cdef enum:
@@ -56,6 +57,7 @@ cdef struct Pass:
     Loss loss
     const double* params  # the pivot, for MOMENTS
     const double* direction
+    Border border
     double* per_row  # one row of input or output for each position in the order
     Py_ssize_t size  # of the sums; the loss and the weight follow them
     Py_ssize_t tile_rows, block_rows
@@ -110,6 +112,8 @@ cdef inline void pass_over_tile(
         pack_panels(panels, tile)
     if mode == MOMENTS or mode == GRAM:
         add_moments(tile, job.params, sums, mode == GRAM)
+    elif mode == BORDER:
+        add_border(tile, job.border, sums)
     elif mode == COPY:
         for i in range(tile.count):
             memcpy(job.per_row + (start + i) * d, tile.lines[i], d * sizeof(double))
@@ -179,7 +183,7 @@ cdef Py_ssize_t plan_pass(Pass* job, bint by_column, bint in_panels) noexcept no
     cdef Py_ssize_t count = job.stop - job.start
     cdef Py_ssize_t row_work = work_per_row(table, k, job.loss.kind)
     job.tile_rows = rows_per_tile(table, k, job.loss.kind)
-    if job.mode == GRAM:
+    if job.mode == GRAM or job.mode == BORDER:
         if table.sparse:
             row_work += length * length * SPARSE_GRAM_WORK
         else:

@@ -1,7 +1,7 @@
 # The entry points for sums over rows. Each checks what the kernels will trust.
 #
-# Needs: runtime/checks, runtime/vector, runtime/arena, matrix/rows, matrix/layout, matrix/moments,
-#     model/tile_losses, passes/passes.
+# Needs: runtime/checks, runtime/vector, runtime/arena, runtime/flat, matrix/rows, matrix/layout,
+#     matrix/moments, model/tile_losses, passes/passes.
 
 from libc.string cimport memcpy
 
@@ -161,6 +161,7 @@ def sum_gram(Rows rows not None, const double[::1] weights, Py_ssize_t threads):
     cdef Pass job
     cdef Arena arena = Arena()
     cdef Py_ssize_t i, j
+    cdef Py_ssize_t first = 0
     cdef Py_ssize_t size = rows.table.d + 1
     cdef Py_ssize_t step = padded(rows.table.d + 1)
     init_pass(&job, GRAM, rows, None, 1)
@@ -172,9 +173,39 @@ def sum_gram(Rows rows not None, const double[::1] weights, Py_ssize_t threads):
     job.size = step * step
     job.table.outputs = 0
     cdef double* sums = run_pass(&job, arena, threads)
-    for i in range(size):
-        for j in range(size):
-            out[i, j] = sums[min(i, j) * step + max(i, j)]
+    with nogil:
+        for i in range(size):
+            memcpy(&out[i, i], sums + i * step + i, (size - i) * sizeof(double))
+        while first < size:
+            for i in range(first, size):
+                for j in range(first, min(first + TRANSPOSED_COLUMNS, i)):
+                    out[i, j] = sums[j * step + i]
+            first += TRANSPOSED_COLUMNS
+    return result
+
+
+def sum_border(
+    Rows rows not None, const double[::1] weights not None, const Py_ssize_t[::1] chosen not None,
+    Py_ssize_t threads,
+):
+    """The chosen columns of `sum_gram`, for sparse rows."""
+    cdef Pass job
+    cdef Arena arena = Arena()
+    cdef Py_ssize_t a
+    cdef Py_ssize_t size = rows.table.d + 1
+    init_pass(&job, BORDER, rows, None, 1)
+    require(rows.table.sparse and weights.shape[0] == rows.table.n, "need weighted sparse rows")
+    cdef Py_ssize_t[::1] places = numpy.full(size, -1, numpy.intp)
+    for a in range(chosen.shape[0]):
+        require(0 <= chosen[a] < size, "no such column")
+        places[chosen[a]] = a
+    job.border = Border(places=&places[0], count=chosen.shape[0])
+    job.table.weights = &weights[0]
+    job.table.outputs = 0
+    job.size = size * chosen.shape[0]
+    cdef double* sums = run_pass(&job, arena, threads)
+    result = numpy.empty((size, chosen.shape[0]))
+    memcpy(flat(result, -1).values, sums, job.size * sizeof(double))
     return result
 
 

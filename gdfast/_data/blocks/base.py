@@ -110,6 +110,9 @@ class Block(ABC):
     def reweighted(self, weights: Array | None) -> Self:
         return self._with(self.X, self.response._replace(weights=weights), self.origin)
 
+    def with_targets(self, y: Array) -> Self:
+        return self._with(self.X, self.response._replace(y=y), self.origin)
+
     def for_row_access(self) -> Self:
         """The same rows, stored so that each is quick to read alone."""
         return self
@@ -121,6 +124,10 @@ class Block(ABC):
     def used_columns(self, also: Array) -> tuple[Array, Self]:
         """The columns that store entries or are in `also`, and a block of just those."""
         return np.arange(self.d), self
+
+    def overlaps(self, among: Array) -> Array:
+        """For each column in the mask: how many entries of the others share a row with its own."""
+        return np.asarray(among * float(self.n * (np.count_nonzero(among) - 1)))
 
     def slabs(self, width: int) -> Iterator[Self]:
         """Parts so short that `width` values for each of their rows take little memory."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from gdfast._core import kernels
 from gdfast._data import scipy_sparse
-from gdfast._data.blocks.base import Block
+from gdfast._data.blocks.base import NO_RESPONSE, Block
 from gdfast._data.moments import Moments
 from gdfast._data.validation import place, refuse_non_finite
 from gdfast._types import Array
@@ -67,6 +67,19 @@ class CsrBlock(Block):
         # A column for each entry, which spares a copy of all the coefficients.
         narrow = self._renumbered(np.arange(self.stored), self.stored)
         return narrow.scores(coef.take(self.X.indices, -1), intercept)
+
+    def overlaps(self, among: Array) -> Array:
+        X = self.X
+        ones = np.ones(self.stored, np.float32)
+        pattern = self._with(
+            scipy_sparse.from_parts(ones, X.indices, X.indptr, X.shape), NO_RESPONSE, None
+        )
+        others = pattern.scores(among[None], -1.0)
+        return np.asarray(pattern.rmatvec(others)[0, :-1] * among)
+
+    def border(self, weights: Array, columns: Array) -> Array:
+        """Some columns of `gram`."""
+        return kernels.sum_border(self.rows, weights, columns, self.threads)
 
     def outer_gram(self, weights: Array) -> Array:
         scaled = self.X.multiply(np.sqrt(weights[:-1])).tocsr()

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -102,6 +102,7 @@ class Preconditioner(ABC):
 
     needs_sample: ClassVar[bool] = False  # it reads `data.sampled`
     is_dear: ClassVar[bool] = False  # an update costs many passes, and a solve much of one
+    is_exact: ClassVar[bool] = False  # older steps could only spoil a fresh update
     has_true_scale = False  # it is near the Hessian in every direction
     # `build` may set these: the mean over the rows of their curvature, and of that times x and x^2.
     # The last has a row for each output whose curvature differs.
@@ -129,6 +130,11 @@ class Preconditioner(ABC):
     @abstractmethod
     def offer(cls, costs: CostModel) -> Offer | None:
         """None if it cannot serve this problem."""
+
+    @classmethod
+    def for_descent(cls, descent: Descent, offer: Offer) -> Self | None:
+        """Once its offer is due. None if a closer look at the rows rules it out."""
+        return cls(descent, offer)
 
     @abstractmethod
     def build(self, theta: Array) -> None:
@@ -172,6 +178,14 @@ class Preconditioner(ABC):
     def refresh(self, theta: Array) -> bool:
         """Update if that should pay: by default, whenever the passes have about tripled."""
         if self.problem.loss.constant_hessian or self.descent.passes < 3 * (self.updated_at + 1):
+            return False
+        self.update(theta)
+        return True
+
+    def refresh_when_paid(self, theta: Array) -> bool:
+        """The same, whenever the passes since the last update have cost as much as one."""
+        age = self.descent.passes - self.updated_at
+        if self.problem.loss.constant_hessian or age < self.terms.update_passes:
             return False
         self.update(theta)
         return True

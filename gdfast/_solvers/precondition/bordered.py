@@ -54,11 +54,7 @@ class Bordered(Diagonal):
         self.parts = [self._eliminate(theta, c) for c in range(len(self.second_moments))]
 
     def refresh(self, theta: Array) -> bool:
-        age = self.descent.passes - self.updated_at
-        if self.problem.loss.constant_hessian or age < self.terms.update_passes:
-            return False
-        self.update(theta)
-        return True
+        return self.refresh_when_paid(theta)
 
     def _eliminate(self, theta: Array, output: int) -> tuple[Array, Array, Array]:
         """The dense columns' whitening basis, that times the Hessian, and the rest's inverse."""

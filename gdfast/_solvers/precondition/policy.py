@@ -2,6 +2,7 @@
 
 import copy
 
+from gdfast._solvers.precondition.arrowhead import Arrowhead
 from gdfast._solvers.precondition.banded import Banded
 from gdfast._solvers.precondition.base import Descent, Preconditioner
 from gdfast._solvers.precondition.bordered import Bordered
@@ -18,6 +19,7 @@ from gdfast._types import Array
 # From the weakest to the strongest. The last one that is due is used.
 PRECONDITIONERS: list[type[Preconditioner]] = [
     Diagonal,
+    Arrowhead,
     Bordered,
     Banded,
     LowRank,
@@ -47,7 +49,9 @@ class PreconditionerPolicy:
     def __init__(self, descent: Descent, ladder: Ladder) -> None:
         self.descent = descent
         (kind, offer), *self.stronger = ladder
-        self.current = kind(descent, offer)
+        first = kind.for_descent(descent, offer)
+        assert first is not None
+        self.current = first
         self.is_built = False
 
     def remaining(self) -> Ladder:
@@ -76,17 +80,17 @@ class PreconditionerPolicy:
             return True
         if self.descent.passes == self.current.updated_at:
             return False
-        if self._can_climb() and self._is_due(*self.stronger[0]):
-            self._climb(theta)
+        if self._can_climb() and self._is_due(*self.stronger[0]) and self._climb(theta):
             return True
         return self.current.refresh(theta)
 
     def strengthen(self, theta: Array, is_last_resort: bool) -> bool:
         """The descent has stalled. True if there is a better preconditioner to try."""
         was_damped = self.descent.undamp()
-        if not was_damped and self._can_climb():
-            self._climb(theta)
-            return True
+        is_doubted = is_last_resort and not self.current.has_true_scale
+        while not was_damped and self.stronger and (is_doubted or self._can_climb()):
+            if self._climb(theta):
+                return True
         if is_last_resort and self.current.sharpen(theta):
             return True
         if was_damped:
@@ -96,10 +100,12 @@ class PreconditionerPolicy:
     def _can_climb(self) -> bool:
         return bool(self.stronger) and not self.current.is_accurate
 
-    def _climb(self, theta: Array) -> None:
+    def _climb(self, theta: Array) -> bool:
         kind, offer = self.stronger.pop(0)
-        self.current = kind(self.descent, offer)
-        self.update(theta)
+        if (stronger := kind.for_descent(self.descent, offer)) is not None:
+            self.current = stronger
+            self.update(theta)
+        return stronger is not None
 
     def _is_due(self, kind: type[Preconditioner], offer: Offer) -> bool:
         """The descent has taken that many passes or, at its pace so far, is going to."""

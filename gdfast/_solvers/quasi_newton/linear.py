@@ -80,7 +80,7 @@ class SubsampledNewton(DescentMethod):
         """First brings the preconditioner up to date, since it knows which rows matter."""
         if self.policy.refresh(point.x):
             self.built_for = point.x
-            if self.has_tight_gap():
+            if self.has_tight_gap() or self.policy.current.is_exact:
                 self.history.clear()
         return self.model.measure_rounding(point)
 

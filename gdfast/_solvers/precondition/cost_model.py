@@ -17,7 +17,7 @@ FEWEST_ROWS = 2000  # fewer would save no time
 FEWEST_WIDE_COLUMNS = 256  # below this a matrix over the columns is cheap anyway
 WORK_OF_SOLVE = 0.1  # for each entry of a matrix and each class, in an iteration
 UPDATES_PER_FIT = 6  # of a matrix for a curvature that changes
-CLASS_MATRIX_PASSES = 2  # where a matrix for each class costs more, the classes share one
+JOINT_MATRIX_PASSES = 0.1  # where a matrix over all the classes costs more, they share a small one
 SHARED_MATRIX_PASSES = 2  # what that one may cost
 
 
@@ -35,7 +35,7 @@ class CostModel:
         k = problem.k
         n = rows.n
         side = problem.d + 1
-        self.blocks = k if problem.loss.couples_outputs else 1  # Gram matrices in the Hessian
+        self.blocks = 1 if problem.loss.constant_hessian else k  # Gram matrices in the Hessian
         self.iteration = rows.iteration(k)
         self.is_small = rows.is_small(k)
         least = max(ROWS_PER_COLUMN * side, FEWEST_ROWS)
@@ -50,13 +50,13 @@ class CostModel:
             least *= 2  # a row's curvature varies with its score, which leaves fewer that count
         self.sample_size = n if self.is_small else self.bounded(max(size, least))
 
-        class_matrices = self.blocks * self.sample_size * rows.gram_row(k)
+        joint_matrix = k * k / 2 * self.sample_size * rows.gram_row(k)
         self.shares_factor = (
-            self.blocks > 1
+            problem.loss.couples_outputs
             and problem.penalty.is_smooth
             and not self.is_small
             and side <= min(WIDEST_MATRIX, math.sqrt(n * rows.row(k) / k / WORK_OF_SOLVE))
-            and class_matrices > CLASS_MATRIX_PASSES * self.iteration
+            and joint_matrix > JOINT_MATRIX_PASSES * self.iteration
         )
         if self.shares_factor:
             affordable = SHARED_MATRIX_PASSES * self.iteration / rows.gram_row(k)

@@ -18,11 +18,13 @@ LEVEL_RATIO = 3.0  # between the classes that share a factor
 MOST_FACTORS = 6
 RIDGE = 1e-6  # of the diagonal: it keeps float32's rounding out of directions that are flat
 LEAST_LEVEL = 1e-6  # of the mean over the classes
+PATIENCE = 60  # passes
 PASSES_TO_REWEIGH = 12  # after which the rows that still have curvature are few enough to differ
 
 
 class Shared(Preconditioner):
     needs_sample = True
+    is_accurate = True  # until the descent proves slow: the matrices that follow are far dearer
     gram: Array | None = None
 
     @classmethod
@@ -81,6 +83,7 @@ class Shared(Preconditioner):
         self.gram = gram
 
     def refresh(self, theta: Array) -> bool:
+        self.is_accurate &= self.descent.passes < PATIENCE
         if self.descent.passes < 2 * self.updated_at + 1:
             return False
         self.update(theta)

@@ -42,6 +42,7 @@ class Loss:
     is_robust: ClassVar[bool] = False  # linear in large residuals
     is_exponential: ClassVar[bool] = False  # its derivatives grow as exp(score)
     couples_outputs: ClassVar[bool] = False  # and adding the same to them all changes nothing
+    for_one_class: ClassVar[type["Loss"] | None] = None  # if it sums that loss over the classes
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -196,10 +197,8 @@ class Logistic(_TwoClass):
         return bool(min(targets.sums[0], targets.weight - targets.sums[0]) < targets.lightest / 2)
 
 
-class Softmax(Logistic):
-    name = "softmax"
+class _ManyClasses(_TwoClass):
     target_rule = f"integers 0..k-1, with k at most {MOST_CLASSES}"
-    couples_outputs = True
 
     def invalid_targets(self, y: Array, low: float, high: float) -> Array | None:
         return np.asarray(y != np.floor(y).clip(0, MOST_CLASSES - 1))
@@ -215,6 +214,11 @@ class Softmax(Logistic):
         if k > 1000 and k > 100 * np.count_nonzero(targets.sums):  # codes, such as 3000 and 6000
             raise ValueError(f"y goes up to {k - 1} but skips most labels; number them 0..k-1")
         return k
+
+
+class Softmax(_ManyClasses, Logistic):
+    name = "softmax"
+    couples_outputs = True
 
     def best_intercepts(self, targets: Targets) -> Array:
         logs = np.log(_floored(targets.mean, targets))
@@ -310,6 +314,19 @@ class SquaredHinge(Hinge):
 
     def row_loss(self) -> RowLoss:
         return RowLoss("margin", low=0.0, high=math.inf, width=0.5)
+
+
+class _HingeAgainstRest(_ManyClasses, Hinge):
+    for_one_class = Hinge
+
+
+class _SquaredHingeAgainstRest(_ManyClasses, SquaredHinge):
+    for_one_class = SquaredHinge
+
+
+def against_rest(loss: Loss) -> Loss:
+    """The sum of a hinge loss over the classes, each against the rest, in one read of the rows."""
+    return {Hinge: _HingeAgainstRest, SquaredHinge: _SquaredHingeAgainstRest}[type(loss)]()
 
 
 class _Robust(_Piecewise):

@@ -11,13 +11,16 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from gdfast._data.frames import collected
+from gdfast._data.partitions import is_dask
+from gdfast._data.scipy_sparse import is_sparse
 from gdfast._results import predict as _predict
 from gdfast._results.result import Result
 from gdfast._sklearn import labels
 from gdfast._sklearn.base import Estimator
 from gdfast._sklearn.holdout import Rows
+from gdfast._solvers.interior_point.solver import MANY_ROWS
 from gdfast._types import Array, Matrix
-from gdfast.losses import NAMED, Loss, as_loss
+from gdfast.losses import NAMED, Loss, against_rest, as_loss
 
 
 class GDRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -126,9 +129,16 @@ class GDClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         loss = self._loss(classes)
         rows, held_out = self._encoded(classes, (rows[0], y, rows[2]), held_out)
         rows, held_out = self._split(rows, held_out, loss)
+        if len(classes) > 2 and not loss.couples_outputs and self._shares_reads(rows):
+            loss = against_rest(loss)
         self._fit(X, rows[0], _class_tasks(loss, len(classes), rows, held_out))
         self.classes_: Array = classes
         return self
+
+    def _shares_reads(self, rows: Rows) -> bool:
+        """On other rows the default method is quicker one class at a time."""
+        X, codes, _ = rows
+        return self.method != "auto" or is_dask(X) or (not is_sparse(X) and len(codes) > MANY_ROWS)
 
     def partial_fit(
         self, X: Matrix, y: Any, classes: Any = None, sample_weight: Any = None
@@ -191,7 +201,7 @@ def _task(loss: Loss, rows: Rows, held_out: Rows | None = None) -> dict[str, Any
 def _class_tasks(
     loss: Loss, count: int, rows: Rows, held_out: Rows | None = None
 ) -> list[dict[str, Any]]:
-    if count == 2 or loss.couples_outputs:
+    if count == 2 or loss.couples_outputs or loss.for_one_class:
         return [_task(loss, rows, held_out)]
     one_class = labels.against_rest
     return [

@@ -1,12 +1,12 @@
 """method="auto": picks the start, the tolerance and the solver for a linear model."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 from itertools import islice
 
 from gdfast._core import kernels
 from gdfast._problem.transform import centred, uncentred
-from gdfast._solvers import dual_cd, shrinking, smoothing, working_set
+from gdfast._solvers import by_class, dual_cd, shrinking, smoothing, working_set
 from gdfast._solvers.convergence import DEFAULT_TOL, Convergence, Termination
 from gdfast._solvers.interior_point import solver as interior_point
 from gdfast._solvers.newton import NewtonSolver
@@ -26,6 +26,15 @@ def default_tol(newton: NewtonSolver) -> float:
 def solve(newton: NewtonSolver, init: Array | None, convergence: Convergence) -> Solver:
     """`init` is in the caller's units, and the epochs are for rows less `newton.data.origin`."""
     loss = newton.problem.loss
+    if loss.for_one_class is not None:
+        if not by_class.pays(newton):
+            epoch = yield from _all_but_last(_solve(newton, init, convergence))
+            if epoch.termination is not None and epoch.termination.converged:
+                yield epoch
+                return
+            init = uncentred(epoch.params, newton.data.origin)
+        yield from by_class.solve(solve, newton, init, convergence)
+        return
     # A giant entry is sure to stall coupled outputs. Other losses look for one only if they stall.
     metric = shrinking.giant_metric(newton) if loss.couples_outputs else None
     if metric is not None:
@@ -34,10 +43,7 @@ def solve(newton: NewtonSolver, init: Array | None, convergence: Convergence) ->
             yield epoch
             return
         init = uncentred(epoch.params, newton.data.origin)
-    for epoch in _solve(newton, init, convergence):
-        if epoch.termination is not None:
-            break
-        yield epoch
+    epoch = yield from _all_but_last(_solve(newton, init, convergence))
     is_stalled = epoch.termination is not None and epoch.termination.reason == "stalled"
     may_shrink = is_stalled and loss.classifies and not loss.couples_outputs
     if may_shrink and (metric := shrinking.giant_metric(newton)) is not None:
@@ -45,6 +51,14 @@ def solve(newton: NewtonSolver, init: Array | None, convergence: Convergence) ->
         if second.termination and (second.termination.converged or second.loss < epoch.loss):
             epoch = second
     yield epoch
+
+
+def _all_but_last(solver: Solver) -> Generator[Epoch, None, Epoch]:
+    for epoch in solver:
+        if epoch.termination is not None:
+            break
+        yield epoch
+    return epoch
 
 
 def _solve(newton: NewtonSolver, init: Array | None, convergence: Convergence) -> Solver:

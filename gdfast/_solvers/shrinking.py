@@ -78,7 +78,9 @@ def descend(
     """Returns the best epoch on the true rows, without a termination if shrinking misled."""
     problem = newton.problem
     source = problem.source
-    inner = NewtonSolver(problem.on_source(mapped(source, partial(_shrunken, metric))))
+    inner = NewtonSolver(
+        problem.on_source(mapped(source, partial(_shrunken, metric), source.summarise))
+    )
     outward = metric * source.total(partial(_outward, metric, problem.loss, problem.k))
     tol = min(convergence.tol, DEFAULT_TOL) if problem.loss.is_smooth else convergence.tol
     constant = problem.constant_model()

@@ -31,7 +31,7 @@ SHALLOW = 1e-3  # less makes an envelope as hard as the kink itself
 
 
 def _least_margin(loss: Loss, theta: Array, block: Block) -> list[float]:
-    margins = block.matvec(theta) * loss.best_scores(block.response.y)
+    margins = block.matvec(theta) * loss.flat_sides(block.response.y, len(theta))
     return [float(margins[block.response.weights_or_ones() > 0].min(initial=math.inf))]
 
 
@@ -93,7 +93,7 @@ class Smoothing:
         if not problem.loss.classifies or problem.penalty.is_zero:
             return False
         # The cost tells how hard the rows that hold the margin push on it.
-        rows_per_support = problem.source.n / min(problem.source.n, problem.d + 1)
+        rows_per_support = problem.source.n / min(problem.source.n, problem.d + 1) / problem.k
         if not self.width * value * rows_per_support < SHALLOW:
             return False
         if not (penalty := problem.penalty.value(self.theta)):
@@ -165,8 +165,8 @@ class Smoothing:
         """Rounding in the caller's units, where the intercept also makes up for the origin."""
         if self.problem.penalty.is_zero:
             return 1.0  # since any more is free
-        intercept = uncentred(theta, self.newton.data.origin)[0, -1]
-        return float(self.method.model.score_error + 16 * EPSILON * abs(intercept))
+        intercept = abs(uncentred(theta, self.newton.data.origin)[:, -1]).max()
+        return float(self.method.model.score_error + 16 * EPSILON * intercept)
 
     def result(self) -> Epoch:
         """The best point. Separated rows are moved off their margin by more than rounding."""

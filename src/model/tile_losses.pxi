@@ -43,12 +43,17 @@ cdef inline double separable_loss(int kind, Loss loss, Tile* tile, Wanted wanted
     cdef Py_ssize_t c, i, count = padded(tile.count)
     cdef const double* weight = tile.weight
     cdef double* values = tile.scratch
+    cdef double* is_class = values + tile.capacity
     cdef double* z
     cdef const double* y
     cdef double total = 0
     cdef Terms terms
     for c in range(tile.k):
         z, y = tile.z + c * tile.capacity, tile.y + c * tile.capacity
+        if tile.table.outputs < tile.k:  # y numbers the classes, and each is set against the rest
+            y = is_class
+            for i in range(count):
+                is_class[i] = tile.y[i] == c
         if wanted == SLOPES:
             for i in range(count):
                 terms = row_terms(kind, loss, z[i], y[i])

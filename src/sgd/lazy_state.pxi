@@ -50,10 +50,9 @@ cdef Py_ssize_t group_columns(const Epoch* epoch, int* group_of, int* firsts) no
     cdef int groups = 0
     cdef Py_ssize_t j, exponent
     cdef const double* metric = epoch.sgd.metric
-    cdef Py_ssize_t step = epoch.layout.column_step
     memset(by_exponent, -1, sizeof(by_exponent))
     for j in range(epoch.layout.d):
-        exponent = exponent_of(metric[j * step])
+        exponent = exponent_of(metric[j])
         group = by_exponent[exponent]
         if group < 0:
             group = groups
@@ -66,7 +65,7 @@ cdef Py_ssize_t group_columns(const Epoch* epoch, int* group_of, int* firsts) no
 
 
 cdef int prepare_lazy(LazyState* lazy, Arena arena, const Epoch* epoch) except -1:
-    cdef Py_ssize_t j, i, group
+    cdef Py_ssize_t j, group
     cdef Py_ssize_t d = epoch.layout.d
     cdef Py_ssize_t k = epoch.layout.k
     require(d < INT_MAX, "too many columns for lazy steps")
@@ -87,11 +86,11 @@ cdef int prepare_lazy(LazyState* lazy, Arena arena, const Epoch* epoch) except -
     lazy.offsets = arena.zeros(padded(k))
     lazy.is_large = epoch.layout.size * sizeof(double) > SCATTERED_CACHED_BYTES
     for group in range(groups):
-        i = group_of[d + group] * epoch.layout.column_step
-        metric[group] = epoch.sgd.metric[i]
+        j = group_of[d + group]
+        metric[group] = epoch.sgd.metric[j]
         lazy.factor[group] = 1
         if epoch.sgd.l1 > 0:
-            lazy.threshold[group] = epoch.sgd.threshold[i]
+            lazy.threshold[group] = epoch.sgd.threshold[j * epoch.layout.column_step]
     if epoch.centre == NULL:
         return 0
     lazy.centre_columns = <long long*>arena.take(d * sizeof(long long))
@@ -105,16 +104,19 @@ cdef int prepare_lazy(LazyState* lazy, Arena arena, const Epoch* epoch) except -
 
 
 cdef inline void fold_groups(
-    const SGDView* sgd, const LazyState* lazy, Py_ssize_t d, Py_ssize_t k, Py_ssize_t step
+    const SGDView* sgd, const LazyState* lazy, Py_ssize_t d, Py_ssize_t step
 ) noexcept nogil:
     cdef double* v = sgd.position
     cdef double* u = sgd.total
     cdef Py_ssize_t c, j
+    cdef double factor, factor_sum
     for j in range(d):
-        for c in range(k):
-            if u != NULL:
-                u[j * step + c] += lazy.factor_sum[lazy.group_of[j]] * v[j * step + c]
-            v[j * step + c] *= lazy.factor[lazy.group_of[j]]
+        factor = lazy.factor[lazy.group_of[j]]
+        factor_sum = lazy.factor_sum[lazy.group_of[j]]
+        if u != NULL:
+            add_scaled(u + j * step, factor_sum, v + j * step, step)
+        for c in range(step):
+            v[j * step + c] *= factor
 
 
 cdef void flush_groups(const Epoch* epoch, LazyState* lazy) noexcept nogil:
@@ -122,9 +124,9 @@ cdef void flush_groups(const Epoch* epoch, LazyState* lazy) noexcept nogil:
     cdef const SGDView* sgd = &epoch.sgd
     cdef Py_ssize_t group
     if epoch.layout.k == 1:
-        fold_groups(sgd, lazy, epoch.layout.d, 1, 1)
+        fold_groups(sgd, lazy, epoch.layout.d, 1)
     else:
-        fold_groups(sgd, lazy, epoch.layout.d, epoch.layout.k, epoch.layout.column_step)
+        fold_groups(sgd, lazy, epoch.layout.d, epoch.layout.column_step)
     for group in range(lazy.groups):
         lazy.threshold[group] *= lazy.factor[group]
         lazy.factor[group] = 1

@@ -75,6 +75,27 @@ cdef inline void lazy_score(
         z[0] += lazy.factor[0] * x
 
 
+cdef inline void update_outputs(
+    const Epoch* epoch, const LazyState* lazy, const real* values, const index* columns,
+    Py_ssize_t length, const double* slopes
+) noexcept nogil:
+    """A vector of outputs at a time. Under a hinge loss, most of them have no slope."""
+    cdef Py_ssize_t i, t, at, group
+    cdef Py_ssize_t step = epoch.layout.column_step
+    cdef vec slope, gradient
+    for i in range(step // LANES):
+        slope = load(slopes + i * LANES)
+        if total_of(keep_nonzero(slope, splat(1))) == 0:
+            continue
+        for t in range(length):
+            at = columns[t] * step + i * LANES
+            group = lazy.group_of[columns[t]]
+            gradient = splat(values[t]) * slope
+            (<vec*>(epoch.sgd.position + at))[0] -= splat(lazy.v_step[group]) * gradient
+            if epoch.sgd.total != NULL:
+                (<vec*>(epoch.sgd.total + at))[0] += splat(lazy.u_step[group]) * gradient
+
+
 cdef inline void lazy_update(
     const Epoch* epoch, const LazyState* lazy, const real* values, const index* columns,
     Py_ssize_t length, const double* slopes, int variant
@@ -83,25 +104,19 @@ cdef inline void lazy_update(
     cdef double* v = epoch.sgd.position
     cdef double* u = epoch.sgd.total
     cdef const int* group_of = lazy.group_of
-    cdef Py_ssize_t i, j, t
-    cdef Py_ssize_t step = epoch.layout.column_step
+    cdef Py_ssize_t j, t
     cdef double x
     cdef double slope = slopes[0]
     cdef double v_step = lazy.v_step[0]
     cdef double u_step = lazy.u_step[0]
-    cdef vec gradient
+    if variant & MULTI_OUTPUT:
+        update_outputs(epoch, lazy, values, columns, length, slopes)
+        return
     for t in range(length):
         j = columns[t]
         if variant & GROUPED:
             v_step = lazy.v_step[group_of[j]]
             u_step = lazy.u_step[group_of[j]]
-        if variant & MULTI_OUTPUT:
-            for i in range(step // LANES):
-                gradient = splat(values[t]) * (<const vec*>slopes)[i]
-                (<vec*>(v + j * step))[i] -= splat(v_step) * gradient
-                if u != NULL:
-                    (<vec*>(u + j * step))[i] += splat(u_step) * gradient
-            continue
         x = values[t] * slope
         v[j] -= v_step * x
         if variant & AVERAGED and u != NULL:
@@ -120,7 +135,8 @@ cdef inline void score_row(
         for t in range(starts[row], starts[row + 1]):
             first = columns[t] * step
             prefetch_range(<char*>epoch.sgd.position, first, first + step, sizeof(double))
-            if variant & MULTI_OUTPUT and epoch.sgd.total != NULL:
+            # Under a hinge loss, few outputs will step.
+            if variant & MULTI_OUTPUT and epoch.sgd.total != NULL and epoch.loss.kind != MARGIN:
                 prefetch_range(<char*>epoch.sgd.total, first, first + step, sizeof(double))
     for c in range(epoch.layout.k if variant & MULTI_OUTPUT else 1):
         z[c * epoch.tile.capacity] = lazy.offsets[c]
@@ -216,7 +232,7 @@ cdef inline void lazy_loop(
             )
         for c in range(k):
             i = intercept_at(&epoch.layout, c)
-            sgd.position[i] -= rate * gradient_scale * sgd.metric[i] * sums[c]
+            sgd.position[i] -= rate * gradient_scale * sgd.metric[epoch.layout.d] * sums[c]
             if sgd.total != NULL:
                 sgd.total[i] += sgd.position[i]
         epoch.start += size

@@ -220,8 +220,9 @@ cdef class SGDBuffers:
         sgd.l1 = state.l1
         sgd.steps_taken = state.steps
         sgd.position = sgd.weights = self.map_array(state.weights, True)
-        sgd.metric = self.map_array(state.metric, False)
+        sgd.metric = &state.metric[0, 0]  # lazy steps read one output's, by column
         if not lazily:
+            sgd.metric = self.map_array(state.metric, False)
             sgd.penalised = self.map_array(state.penalised, False)
         if sgd.l1 > 0:
             sgd.position = self.map_array(state.position, True)

@@ -5,7 +5,7 @@ from functools import partial
 
 from gdfast._data.blocks import Block
 from gdfast._data.sources.arrays import MemorySource
-from gdfast._data.sources.base import Batches, Source, Sum
+from gdfast._data.sources.base import Batches, Source, Sum, Summarise
 from gdfast._types import Array, Shuffler
 
 
@@ -19,10 +19,12 @@ def _on_changed(
 
 
 class MappedSource(Source):
-    def __init__(self, source: Source, change: Callable[[Block], Block]) -> None:
+    def __init__(
+        self, source: Source, change: Callable[[Block], Block], summarise: Summarise
+    ) -> None:
         self.source = source
         self.change = change
-        self.open(source.summarise, source.threads)
+        self.open(summarise, source.threads)
 
     def total(self, function: Callable[[Block], Sum]) -> Sum:
         return self.source.total(partial(_on_changed, function, self.change, self.origin))
@@ -32,8 +34,8 @@ class MappedSource(Source):
             yield part._replace(block=self.change(part.block).shifted(self.origin))
 
 
-def mapped(source: Source, change: Callable[[Block], Block]) -> Source:
+def mapped(source: Source, change: Callable[[Block], Block], summarise: Summarise) -> Source:
     """Rows in memory are changed once, into a copy."""
     if source.in_memory:
-        return MemorySource(change(source.whole()), source.summarise)
-    return MappedSource(source, change)
+        return MemorySource(change(source.whole()), summarise)
+    return MappedSource(source, change, summarise)

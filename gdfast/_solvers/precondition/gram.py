@@ -129,7 +129,8 @@ class Gram(SampledPreconditioner):
             free = self.columns.free
             if not self.problem.penalty.is_smooth:
                 free = free & np.append(row[:-1] != 0, True)
-            which = 0 if self.problem.penalty.is_smooth else output
+            is_shared = self.problem.penalty.is_smooth and len(self.matrices) == 1
+            which = 0 if is_shared else output
             if len(null := self._factor(which, free).null):
                 lighter = lighter.copy()
                 lighter[output] = lighter_along(null, row, self.problem.penalty)

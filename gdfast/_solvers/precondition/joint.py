@@ -20,7 +20,8 @@ class JointGram(Gram):
     @classmethod
     def offer(cls, costs: CostModel) -> Offer | None:
         side = costs.blocks * (costs.problem.d + 1)
-        if costs.blocks == 1 or side > WIDEST_MATRIX or (gram := Gram.offer(costs)) is None:
+        is_coupled = costs.problem.loss.couples_outputs
+        if not is_coupled or side > WIDEST_MATRIX or (gram := Gram.offer(costs)) is None:
             return None
         passes = (
             costs.blocks * gram.update_passes / 2

@@ -31,14 +31,16 @@ cdef inline DualPoint proximal_point(const DualRow* row, double z, double score)
     cdef Loss envelope = row.loss
     cdef double reach = row.reach
     cdef double give, low, high, excess, enough
-    cdef Terms terms
+    cdef Terms terms, touched
     if row.loss.high > row.loss.low:  # piecewise
         envelope.width += reach
         terms = row_terms(envelope.kind, envelope, z, row.y)
         give = terms.curvature
         score = z - reach * terms.slope
-        terms.value = row_terms(envelope.kind, row.loss, score, row.y).value
-        terms.value -= 2 * DBL_EPSILON * fabs(z - score)  # the score's rounding, at a kink
+        # Less what the score's rounding could add, which at a kink is of the first order.
+        touched = row_terms(envelope.kind, row.loss, score, row.y)
+        excess = 2 * DBL_EPSILON * (fabs(z - score) + fabs(score - row.reference))
+        terms.value = touched.value - fabs(touched.slope - terms.slope) * excess
     else:
         terms = row_terms(row.loss.kind, row.loss, score, row.y)
         excess = score + reach * terms.slope - z

@@ -57,8 +57,9 @@ class DenseBlock(Block):
         part = kernels.dense_rows(self.X[:, columns])
         kernels.copy_standardised(part, rows, row_scale, centre, scale[columns], out)
 
-    def spread(self, weights: Array, pivot: Array) -> tuple[Array, Array]:
-        """Each column's weighted mean and variance. The pivot should be near the mean."""
+    def spread(self, weights: Array) -> tuple[Array, Array]:
+        """Each column's weighted mean and variance."""
+        pivot = self._copy_rows(weights.argmax(keepdims=True))[0]
         columns = np.empty((3, self.d))
         rows = self.reweighted(weights).rows
         kernels.column_moments(rows, pivot, float(weights.sum()), columns, self.threads)

@@ -13,9 +13,10 @@ import numpy as np
 from gdfast._core import kernels
 from gdfast._data.blocks import Block, CsrBlock, DenseBlock, RowLoss
 from gdfast._solvers.precondition.base import Descent
-from gdfast._solvers.precondition.bordered import FLAT, MOST_BORDER_ENTRIES
+from gdfast._solvers.precondition.bordered import MOST_BORDER_ENTRIES
 from gdfast._solvers.precondition.cost_model import CostModel, Offer
 from gdfast._solvers.precondition.diagonal import Diagonal
+from gdfast._solvers.precondition.sampled import NO_CURVATURE
 from gdfast._types import Array
 
 BORDER_SIZES = (128, 256, 512, 1024)  # after each round of the search
@@ -72,7 +73,9 @@ class Arrowhead(Diagonal):
     def build(self, theta: Array) -> None:
         super().build(theta)
         is_level = np.append(self.is_level, False)
-        self.others = np.flatnonzero(self.columns.free & ~is_level)
+        self.others = np.append(
+            np.flatnonzero(self.columns.free[:-1] & ~self.is_level), self.problem.d
+        )
         self.parts = [self._eliminate(theta, c, is_level) for c in range(len(self.second_moments))]
 
     def _eliminate(
@@ -81,13 +84,13 @@ class Arrowhead(Diagonal):
         """The levels' inverse, the other columns of the Hessian, and their Schur complement."""
         source = self.problem.source
         diagonal = self.second_moments[output]
-        added = RIDGE * np.maximum(diagonal, FLAT * self.mean_curvature * self.columns.square)
+        added = RIDGE * np.where(diagonal > NO_CURVATURE, diagonal, self.columns.square)
         added[:-1] += self.problem.penalty.hessian
         inverse = is_level / (diagonal + added + ~is_level)
         sums = partial(_border, self.descent.damped_loss(), theta, output, self.others)
         border = DenseBlock(source.total(sums) / source.targets.weight, threads=source.threads)
         schur = border.X[self.others] - border.gram(inverse)[:-1, :-1] + np.diag(added[self.others])
-        return inverse, border, kernels.Cholesky(schur, ridge=1e-15)
+        return inverse, border, kernels.Cholesky(schur, self.columns.free[self.others], 1e-15)
 
     def solve(self, gradient: Array, free: Array | None = None) -> Array:
         solved = np.empty(gradient.shape)

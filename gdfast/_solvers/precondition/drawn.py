@@ -9,6 +9,7 @@ from gdfast._data.blocks import DenseBlock
 from gdfast._data.sampling import draw_by_weight
 from gdfast._solvers.precondition.base import TINY, Preconditioner
 from gdfast._solvers.precondition.cost_model import CostModel
+from gdfast._solvers.precondition.sampled import NO_CURVATURE
 from gdfast._types import Array
 
 FLAT = 1e-6  # of its usual curvature, granted to a column whose rows are all flat
@@ -38,10 +39,12 @@ class DrawnPreconditioner(Preconditioner):
         variance = self.columns.moments.variance
         if (loss := self.descent.damped_loss()) is not None:
             curvatures = self.block.curvatures(loss, theta).mean(axis=1)
-            # Some curvature for every row, should they all be flat.
-            self.weights = curvatures / problem.source.targets.weight + TINY * self.weights
+            if curvatures.max() > NO_CURVATURE:
+                self.weights = curvatures / problem.source.targets.weight
+            else:
+                self.weights = TINY * self.weights
             if theta[:, :-1].any():
-                mean, variance = self.block.spread(self.weights, mean)
+                mean, variance = self.block.spread(self.weights)
         self.mean_curvature = level = float(self.weights.sum())
         self.first_moments = level * np.append(mean, 1.0)
         self.second_moments = level * np.append(variance + mean * mean, 1.0)[None]

@@ -18,6 +18,7 @@ from gdfast._solvers.precondition.woodbury import MOST_OVERWEIGHT
 from gdfast._types import Array
 
 PILOT_SIZES = (64, 192)  # of the sketches that find the first shift
+LEAST_SHIFT = 1e-13  # of the trace: less lets rounding carry the steps far along flat directions
 MISSED = 3.0  # the curvature that the rows miss, over the shift
 FEWEST_PASSES = 6  # with one sketch, from which to extrapolate the pace
 RESOLVED = 0.1  # a share of the shift in every direction, below which it hides nothing
@@ -61,7 +62,7 @@ class LowRank(DrawnPreconditioner):
         rows, row_scale, self.least_chance = self.draw(plan.size)
         is_complete = len(rows) > 1.5 * self.problem.d or self.least_chance == 1
         # A smaller shift would be lost in the rounding of the matrix.
-        least = float(np.finfo(plan.dtype).eps) * self._trace()
+        least = max(float(np.finfo(plan.dtype).eps), LEAST_SHIFT) * self._trace()
         wanted = 0.0 if is_complete else self._next_shift(len(rows))
         self.is_floored = least > wanted
         ridge = self.problem.penalty.hessian

@@ -12,6 +12,7 @@ from gdfast._core import kernels
 from gdfast._solvers.precondition.base import TINY, Preconditioner
 from gdfast._solvers.precondition.cost_model import CostModel, Offer
 from gdfast._solvers.precondition.gram import RARE
+from gdfast._solvers.precondition.spectral import WEAK
 from gdfast._types import Array
 
 LEVEL_RATIO = 3.0  # between the classes that share a factor
@@ -70,7 +71,7 @@ class Shared(Preconditioner):
         gram = sample.gram()
         if self.gram is not None:
             weights = sample.block.curvatures(self.descent.row_loss(), theta).sum(axis=1)
-            gram = sample.block.gram(weights + TINY * sample.block.response.weights_or_ones())
+            gram = sample.block.gram(weights) if weights.any() else gram
         gram = gram / (gram[-1, -1] or 1.0)
         self.squares = gram.diagonal().copy()
         if self.problem.fit_intercept:
@@ -81,6 +82,11 @@ class Shared(Preconditioner):
         least[~(least > 0)] = self.columns.variance[~(least > 0)]
         np.fill_diagonal(gram, np.maximum(gram.diagonal(), least))
         self.gram = gram
+
+    def has_twin_columns(self) -> bool:
+        """Or columns that are exactly collinear, which it cannot tell from twins."""
+        gram = self.descent.data.sampled(self.descent.costs.sample_size).gram()
+        return not kernels.Cholesky(gram, self.columns.free).condition() < 1 / WEAK
 
     def refresh(self, theta: Array) -> bool:
         self.is_accurate &= self.descent.passes < PATIENCE

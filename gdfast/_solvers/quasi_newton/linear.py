@@ -107,7 +107,9 @@ class SubsampledNewton(DescentMethod):
     def look_harder(self, point: Point, aim: float) -> Generator[None, None, Proposal | None]:
         self.looks += 1
         is_last_resort = self.has_tight_gap() or self.looks > MOST_PLAIN_LOOKS
-        is_last_resort = is_last_resort or self.policy.current.has_twin_columns()
+        # Conjugate gradients lose as many digits as the values do.
+        is_noisy = self.model.noise > aim and not self.policy.current.has_true_scale
+        is_last_resort = is_last_resort or is_noisy or self.policy.current.has_twin_columns()
         if self.policy.strengthen(point.x, is_last_resort):
             self.built_for = point.x
             self.history.clear()

@@ -39,8 +39,9 @@ def newton_step(model: LocalModel, point: Point, aim: float) -> Generator[None, 
         gap = 2 * cg.gain + model.penalty_gap(ahead)
         if gap <= max(aim, 4 * cg.gain):
             break
+        least = max(least, min(_slope_error(model, cg.direction), CAUTION * aim))
         if not cg.size > least:
-            gap = max(2 * cg.gain, least_gap) + _remaining_gap(model, ahead, least)
+            gap = max(2 * cg.gain, least_gap) + _remaining_gap(model, ahead, least, aim)
             break
         model.descent.note("conjugate gradients")
         yield
@@ -65,10 +66,20 @@ def _least_residual(model: LocalModel, orthant: Array | None, aim: float) -> flo
     return max(least, LEAST_EIGENVALUE * aim) if preconditioner.has_true_scale else least
 
 
-def _remaining_gap(model: LocalModel, point: Point, least: float) -> float:
+def _slope_error(model: LocalModel, direction: Array) -> float:
+    """The rounding in a slope. Following one that is smaller would wander along flat directions."""
+    if model.policy.current.has_true_scale or model.problem.penalty.is_strongly_convex:
+        return 0.0  # the first leaves such directions out, and the second has none
+    sizes = model.policy.current.column_sizes()
+    return EPSILON * model.derivative * kernels.product_of_sizes(direction, sizes)
+
+
+def _remaining_gap(model: LocalModel, point: Point, least: float, aim: float) -> float:
     """What is left after the step: in zeros that want to move, or in directions left out."""
     gradient, orthant = model.problem.penalty.least_subgradient(point.x, point.gradient)
     if not model.spans(point, gradient):
+        return math.inf
+    if not model.policy.current.has_true_scale and _hides_a_column(model, gradient, aim):
         return math.inf
     held = 0.0
     if orthant is not None and model.policy.current.has_twin_columns():
@@ -77,8 +88,15 @@ def _remaining_gap(model: LocalModel, point: Point, least: float) -> float:
         # A zero that is held might yet move as far as the others in its column have.
         held = kernels.product_of_sizes(slopes - gradient, np.abs(point.x).max(axis=0))
     if (decrement := model.decrement(gradient, orthant)) <= 4 * least:
-        return held
+        return held if decrement >= -4 * least else math.inf  # rounding has spoilt the solve
     return held + MOST_MISJUDGED * decrement if model.policy.current.has_true_scale else math.inf
+
+
+def _hides_a_column(model: LocalModel, gradient: Array, aim: float) -> bool:
+    """One coefficient alone has more to gain, whose curvature the preconditioner overstates."""
+    curvatures = model.policy.current.second_moments[:, :-1] + model.problem.penalty.hessian
+    slopes = gradient[:, :-1] * model.columns.free[:-1]
+    return bool((slopes * slopes > CAUTION * aim * curvatures).any())
 
 
 def _careful_orthant(model: LocalModel, point: Point, gradient: Array) -> tuple[Array, Array]:

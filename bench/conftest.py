@@ -22,10 +22,10 @@ def measure(benchmark, request):
     parameters = request.node.callspec.params
     job, case = request.node.originalname.removeprefix("test_"), str(parameters["case"])
 
-    def run(call, error=None, data_bytes=None):
+    def run(call, error=None, data_bytes=None, **notes):
         answer = call()
         benchmark.group = f"{job}: {case}"
-        benchmark.extra_info.update(job=job, case=case, library=parameters["library"])
+        benchmark.extra_info.update(job=job, case=case, library=parameters["library"], **notes)
         if error is not None:
             benchmark.extra_info["error"] = float(error(answer))
         if parameters["library"].startswith("gdfast"):
@@ -41,6 +41,22 @@ def measure(benchmark, request):
         iterations = max(int(1e-4 / seconds), 1)
         rounds = min(max(int(SECONDS / seconds / iterations), 3 if seconds < 2 else 1), 2000)
         benchmark.pedantic(call, rounds=rounds, iterations=iterations)
+
+    return run
+
+
+@pytest.fixture
+def measure_once(benchmark, request):
+    """For a slow call that is already warm. Returns its answer and its time."""
+    parameters = request.node.callspec.params
+    job, case = request.node.originalname.removeprefix("test_"), str(parameters["case"])
+
+    def run(call, error):
+        answer = benchmark.pedantic(call, rounds=1)
+        benchmark.group = f"{job}: {case}"
+        benchmark.extra_info.update(job=job, case=case, library=parameters["library"])
+        benchmark.extra_info["error"] = float(error(answer))
+        return answer, benchmark.stats["min"]
 
     return run
 

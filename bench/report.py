@@ -1,6 +1,7 @@
 """Turns pytest-benchmark's JSON into the tables and the chart of docs/performance.md.
 
 Usage: python bench/report.py results.json [avx2.json]
+Results of the hard problems go to docs/hard-problems.md instead.
 """
 
 import json
@@ -15,9 +16,10 @@ from typing import NamedTuple
 import matplotlib.pyplot as plt
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
-PACKAGES = (
-    "numpy scipy scikit-learn scikit-learn-intelex glum cyanure skglm numba jax torch dask-glm"
-)
+PACKAGES = [
+    *("numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "glum", "cyanure", "celer"),
+    *("skglm", "numba", "jax", "torch", "dask-glm"),
+]
 NOT_PEERS = ("gdfast", "gdfast default", "one read")
 
 
@@ -40,7 +42,8 @@ def read(results):
     runs = defaultdict(dict)
     for benchmark in results["benchmarks"]:
         info = {**benchmark["extra_info"], "seconds": benchmark["stats"]["min"]}
-        runs[info["job"].replace("_", " "), info["case"]][info["library"]] = info
+        if not info.get("is_void"):
+            runs[info["job"].replace("_", " "), info["case"]][info["library"]] = info
     return [Case(*key, found) for key, found in runs.items()]
 
 
@@ -82,6 +85,7 @@ def case_row(case):
         f"**{ratio}**" if peer and case.ratio() < 2 else ratio,
         errors.replace("0e+00", "0"),
         f"{ours['peak_bytes'] / 1e6:.1f}",
+        str((other or ours).get("epochs", "")),
     ]
 
 
@@ -125,9 +129,7 @@ def main(path, avx2_path=None):
             raced[case.job].append(case)
     ratios = [case.ratio() for case in cases if case.peer]
     installed = {package.name.lower(): package.version for package in distributions()}
-    versions = ", ".join(
-        f"{name} {installed[name]}" for name in PACKAGES.split() if name in installed
-    )
+    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
     summary = (
         f"{machine['cpu']['brand_raw']}, {machine['gdfast']['threads']} cores, "
         f"{machine['gdfast']['isa']} kernels. Python {machine['python_version']}, gdfast "
@@ -142,20 +144,23 @@ def main(path, avx2_path=None):
     details = ""
     for job, found in jobs.items():
         other = "X @ w" if job == "gradient" else "defaults"
-        header = ["case", "ms", other, "fastest peer, ms", "ratio", "error", "peak MB"]
+        header = ["case", "ms", other, "fastest peer, ms", "ratio", "error", "peak MB", "epochs"]
         rows = [header, *map(case_row, found)]
         used = [column for column in zip(*rows, strict=True) if any(column[1:])]
         header, *rows = zip(*used, strict=True)
         details += f"\n### {job}\n\n{table(header, rows)}"
-    text = PAGE.read_text()
+    is_hard = all("hard_problems" in found["fullname"] for found in results["benchmarks"])
+    page = PAGE.with_stem("hard-problems") if is_hard else PAGE
+    text = page.read_text()
     sections = {"summary": summary, "cases": details}
     if avx2_path:
         sections["avx2"] = other_build(avx2_path, cases)
     for name, body in sections.items():
         marked = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end of {name} -->)"
         text = re.sub(marked, body, text, flags=re.DOTALL)
-    PAGE.write_text(text)
-    draw(raced, PAGE.with_suffix(".png"))
+    page.write_text(text)
+    if not is_hard:
+        draw(raced, PAGE.with_suffix(".png"))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ class Problem(NamedTuple):
     l2: float
     l1: float = 0.0
     most_work: float = 1e10  # in entries read: a solver that needs more is not the fastest
+    goal: float = -np.inf  # a cost at which a solver may stop
+    most_seconds: float = np.inf
 
     def cost(self):
         return {"loss": self.loss, "l2": self.l2, "l1": self.l1, "sample_weight": self.weights}
@@ -36,13 +38,13 @@ class Problem(NamedTuple):
         return self.X.nnz if self.sparse else self.X.size
 
 
-def _fitted(model, problem):
+def fitted(model, problem):
     weights = {} if problem.weights is None else {"sample_weight": problem.weights}
     model.fit(problem.X, problem.y, **weights)
     return model.coef_, model.intercept_
 
 
-def _iterations(problem, passes_each=1):
+def iterations(problem, passes_each=1):
     return int(np.clip(3 * problem.most_work / passes_each / problem.work, 10, 100_000))
 
 
@@ -59,8 +61,8 @@ def ours(problem, tol):
 def ridge(solver, problem, tol):
     if solver == "cholesky" and problem.sparse:
         pytest.skip("takes no sparse rows with an intercept")
-    alpha, most = problem.l2 * problem.total, _iterations(problem)
-    return _fitted(linear_model.Ridge(alpha, solver=solver, tol=tol, max_iter=most), problem)
+    alpha, most = problem.l2 * problem.total, iterations(problem)
+    return fitted(linear_model.Ridge(alpha, solver=solver, tol=tol, max_iter=most), problem)
 
 
 def logistic(solver, problem, tol):
@@ -73,36 +75,36 @@ def logistic(solver, problem, tol):
         l1_ratio=problem.l1 / strength,
         solver=solver,
         tol=tol,
-        max_iter=_iterations(problem, passes * max(problem.y.max(), 1)),
+        max_iter=iterations(problem, passes * max(problem.y.max(), 1)),
         # liblinear penalises the intercept, unless its column is large.
         intercept_scaling=100 if solver == "liblinear" else 1,
     )
-    return _fitted(model, problem)
+    return fitted(model, problem)
 
 
 def poisson(solver, problem, tol):
-    most = _iterations(problem, 4)
+    most = iterations(problem, 4)
     model = linear_model.PoissonRegressor(alpha=problem.l2, solver=solver, tol=tol, max_iter=most)
-    return _fitted(model, problem)
+    return fitted(model, problem)
 
 
 def lasso(precompute, problem, tol):
-    most = 100_000 if precompute else _iterations(problem, 4)
+    most = 100_000 if precompute else iterations(problem, 4)
     model = linear_model.Lasso(problem.l1, precompute=precompute, tol=tol, max_iter=most)
-    return _fitted(model, problem)
+    return fitted(model, problem)
 
 
 def linear_svc(problem, tol):
-    C, most = 1 / (problem.l2 * problem.total), _iterations(problem)
-    return _fitted(svm.LinearSVC(loss="hinge", C=C, tol=10 * tol, max_iter=most), problem)
+    C, most = 1 / (problem.l2 * problem.total), iterations(problem)
+    return fitted(svm.LinearSVC(loss="hinge", C=C, tol=10 * tol, max_iter=most), problem)
 
 
 def intelex(solver, problem, tol):
     models = pytest.importorskip("sklearnex.linear_model")
     if problem.loss == "squared":
-        return _fitted(models.Ridge(alpha=problem.l2 * problem.total, tol=tol), problem)
-    C, most = 1 / (problem.l2 * problem.total), _iterations(problem, 4 if solver == "lbfgs" else 60)
-    return _fitted(models.LogisticRegression(C=C, solver=solver, tol=tol, max_iter=most), problem)
+        return fitted(models.Ridge(alpha=problem.l2 * problem.total, tol=tol), problem)
+    C, most = 1 / (problem.l2 * problem.total), iterations(problem, 4 if solver == "lbfgs" else 60)
+    return fitted(models.LogisticRegression(C=C, solver=solver, tol=tol, max_iter=most), problem)
 
 
 def glum(problem, tol):
@@ -113,7 +115,7 @@ def glum(problem, tol):
         l1_ratio=0,
         gradient_tol=tol,
     )
-    return _fitted(model, problem)
+    return fitted(model, problem)
 
 
 def cyanure(problem, tol):
@@ -128,19 +130,19 @@ def cyanure(problem, tol):
         lambda_1=problem.l2,
         fit_intercept=True,
         tol=tol,
-        max_iter=min(_iterations(problem, 30), 500),
+        max_iter=min(iterations(problem, 30), 500),
         verbose=False,
     )
-    return _fitted(model, problem)
+    return fitted(model, problem)
 
 
 def skglm(problem, tol):
     models = pytest.importorskip("skglm")
     if problem.loss == "squared":
-        model = models.Lasso(problem.l1, tol=tol, max_iter=20, max_epochs=_iterations(problem, 40))
+        model = models.Lasso(problem.l1, tol=tol, max_iter=20, max_epochs=iterations(problem, 40))
     else:
         model = models.SparseLogisticRegression(problem.l1, tol=tol, max_iter=20)
-    return _fitted(model, problem)
+    return fitted(model, problem)
 
 
 def _each(prefix, solve, solvers):

@@ -21,6 +21,7 @@ from gdfast._types import Array
 
 NARROW = 100  # columns; on fewer, and
 STIFF = 30  # on stiffer problems, a kink is quicker with a matrix; a smooth loss, on less stiff
+LEAST_L2 = 0.01  # of l1: under a weaker one, few coefficients follow a row's step
 PATIENCE = 40  # epochs in which the gap must halve: columns in very different units stall it
 MOST_SWEEPS = 20  # in an epoch
 FEW_ROWS = 1 / 16  # of them all: so few are all revisited, however little they gained
@@ -42,12 +43,9 @@ def pays(problem: Problem, columns: ColumnStatistics, has_matrix: bool) -> bool:
     if loss.is_smooth:
         is_wide = 2 * np.count_nonzero(columns.free) > n
         return penalty.is_smooth and is_wide and stiffness > STIFF and not has_matrix
-    if not penalty.is_smooth:  # under a weaker L2, few coefficients follow a row's step
-        return not has_matrix and penalty.l2 > L1_SHARE * penalty.l1
+    if not penalty.is_smooth:
+        return not has_matrix and penalty.l2 > LEAST_L2 * penalty.l1
     return not has_matrix or (problem.d > NARROW and stiffness < STIFF)
-
-
-L1_SHARE = 0.01
 
 
 class DualAscent:
@@ -79,7 +77,9 @@ class DualAscent:
             for order in row_orders(len(rows), ROWS_PER_CALL, self.rng):
                 self.state.visit(rows[order])
             self.state.update_multiplier()
-            rows = self.state.gainers(rows, only_notable=len(rows) > FEW_ROWS * n)
+            # Without linear parts to rest on, every row gains a little.
+            is_picky = not self.problem.loss.has_linear_parts and len(rows) > FEW_ROWS * n
+            rows = self.state.gainers(rows, only_notable=is_picky)
             if visits_left <= 0 or not len(rows):
                 return
 

@@ -25,9 +25,11 @@ cdef class LBFGSHistory:
     cdef double* steps[MOST_PAIRS + 1]
     cdef double curvatures[MOST_PAIRS + 1]
 
-    def __cinit__(self, Py_ssize_t size, Py_ssize_t threads):
+    def __cinit__(self, Py_ssize_t size, Py_ssize_t threads, bint keeps_one_pair=False):
         if size < MEDIUM_SIZE:
             self.length = MOST_PAIRS
+        elif keeps_one_pair:
+            self.length = 1
         elif size < LARGE_SIZE:
             self.length = MEDIUM_PAIRS
         else:

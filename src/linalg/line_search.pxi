@@ -120,7 +120,7 @@ cdef class LineSearch:
         if not (-self.slope > 10 * self.noise / SAFE_DIGITS and end.slope > self.slope):
             return False
         cdef double fraction = self.slope / (self.slope - end.slope)
-        if not SAFE_DIGITS < fabs(1 - fraction) < 1 - SAFE_DIGITS:
+        if not (SAFE_DIGITS < fraction < EXPANSION and fabs(1 - fraction) > SAFE_DIGITS):
             return False
         # From the end's value, which is the nearer and the smaller.
         cdef double miss = (1 - fraction) * (1 - fraction) / fraction

@@ -10,7 +10,7 @@ cdef enum:
     # With fewer outputs, packing costs more than it saves.
     LEAST_FLOAT32_OUTPUTS = 16
     LEAST_FLOAT64_OUTPUTS = 64
-    PANEL_BYTES = 1 << 19  # a packed tile stays in the L2 cache while the parameters stream past
+    PANEL_BYTES = 1 << 18  # a packed tile stays in the L2 cache while the parameters stream past
     PANEL_ROW_UNIT = 64  # GROUP vectors of float32 on the widest build
     MOST_PANEL_TILE_ROWS = 256
     TRANSPOSED_ROWS = 8  # at a time

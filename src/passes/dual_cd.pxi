@@ -21,6 +21,7 @@ cdef struct Dual:
     double* gains  # at each row's last visit
     const double* norms
     double threshold, reference
+    double imbalance  # the sum of the weighted slopes
     double scale, intercept_scale  # how far each moves for a unit of weighted slope
 
 
@@ -51,6 +52,7 @@ cdef inline void step_on_row(
     cdef double fall = row.weight * (slope - point.slope)
     dual.gains[number] = fall * (slope - point.slope) * row.reach
     if fall != 0:
+        dual.imbalance -= fall
         dual.sums[dual.table.d] += dual.intercept_scale * fall
         fall *= dual.scale
         sparse_row_product(values, columns, length, dual.sums, &fall, True, False)
@@ -196,22 +198,17 @@ cdef class DualState:
         cdef Flat change = flat(sums, self.d + 1)
         add_scaled(&self.sums[0], -self.dual.scale, change.values, self.d)
         self.sums[self.d] -= self.dual.intercept_scale * change.values[self.d]
-
-    cdef double total(self, double of_slopes, double of_offsets) noexcept:
-        cdef Py_ssize_t i
-        cdef DualPoint point
-        cdef double total = 0
-        for i in range(self.n):
-            point = self.dual.points[i]
-            total += weight_of(self.dual.table, i) * (of_slopes * point.slope + of_offsets * point.offset)
-        return total
+        self.dual.imbalance += change.values[self.d]
 
     def update_multiplier(self):
         """Move the intercept against what the weighted slopes sum to."""
-        self.sums[self.d] -= self.dual.intercept_scale * self.total(1, 0)
+        self.sums[self.d] -= self.dual.intercept_scale * self.dual.imbalance
 
     def estimate(self, theta):
         """Of the minimum times the total weight, given `parameters()`. It takes no pass."""
         cdef double* w = flat(theta, self.d + 1).values
-        cdef double linear = self.total(w[self.d] - self.dual.reference, 1)
+        cdef double linear = self.dual.imbalance * (w[self.d] - self.dual.reference)
+        cdef Py_ssize_t i
+        for i in range(self.n):
+            linear += weight_of(self.dual.table, i) * self.dual.points[i].offset
         return linear - 0.5 * dot(w, w, self.d) / self.dual.scale

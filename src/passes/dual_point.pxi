@@ -37,6 +37,8 @@ cdef inline DualPoint proximal_point(const DualRow* row, double z, double score)
         terms = row_terms(envelope.kind, envelope, z, row.y)
         give = terms.curvature
         score = z - reach * terms.slope
+        if terms.slope == 0 and give == 0:  # most rows, for a hinge loss
+            return DualPoint(slope=0, offset=0, score=z, give=0)
         # Less what the score's rounding could add, which at a kink is of the first order.
         touched = row_terms(envelope.kind, row.loss, score, row.y)
         excess = 2 * DBL_EPSILON * (fabs(z - score) + fabs(score - row.reference))

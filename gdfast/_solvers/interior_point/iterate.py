@@ -72,7 +72,9 @@ class Iterate:
         usual = math.sqrt(self.mu / width) if width else math.inf
         slopes = (np.maximum(low, -usual) + np.minimum(high, usual)) / 2
         if problem.loss.classifies:
-            slopes *= balancing(weights * slopes).clip(1e-3) * (1.0 if is_whole else GENTLE)
+            # Balance speeds up separable classes, and slows down a strong penalty.
+            balance = balancing(weights * slopes).clip(1e-3)
+            slopes *= np.sqrt(balance) if is_whole else GENTLE * balance
         state = _terms(weights, width, slopes, low, high, self.mu)
         if not width:
             residuals = (self.reference - self.kinks) * (weights > 0)

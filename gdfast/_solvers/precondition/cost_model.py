@@ -16,6 +16,7 @@ ROWS_PER_COLUMN = 8  # the fewest in a sample: it then gives the curvature to wi
 FEWEST_ROWS = 2000  # fewer would save no time
 FEWEST_WIDE_COLUMNS = 256  # below this a matrix over the columns is cheap anyway
 WORK_OF_SOLVE = 0.1  # for each entry of a matrix and each class, in an iteration
+SHORT_COLUMN = 50  # entries: on shorter ones, ten pairs of L-BFGS cost as much as the pass
 UPDATES_PER_FIT = 6  # of a matrix for a curvature that changes
 JOINT_MATRIX_PASSES = 0.1  # where a matrix over all the classes costs more, they share a small one
 SHARED_MATRIX_PASSES = 2  # what that one may cost
@@ -68,6 +69,9 @@ class CostModel:
         is_wide = side > max((1.1 if is_accurate else 2) * n, FEWEST_WIDE_COLUMNS)
         self.is_wide = is_wide and rows.can_copy_rows and problem.penalty.is_smooth
         self.fits_matrix = self._fits(n if self.is_wide else side)
+        # On a quadratic, L-BFGS with one pair is conjugate gradients. More guard against rounding.
+        is_quadratic = problem.loss.constant_hessian and problem.penalty.is_smooth
+        self.keeps_one_pair = is_quadratic and n * rows.row_length < SHORT_COLUMN * side
         self.pool_size = n if rows.has_all_rows else min(n, POOL_ENTRIES // side + 2)
 
     def _fits(self, side: int) -> bool:

@@ -39,7 +39,9 @@ class SubsampledNewton(DescentMethod):
         self.policy = policy
         self.descent = policy.descent
         self.problem = problem = policy.descent.problem
-        self.history = kernels.LBFGSHistory(problem.k * (problem.d + 1), problem.source.threads)
+        self.history = kernels.LBFGSHistory(
+            problem.k * (problem.d + 1), problem.source.threads, self.descent.costs.keeps_one_pair
+        )
         self.separation_level = problem.separation_level()
         self.model = LocalModel(policy)
         self.is_proved = False  # the last gap needs no curvature, so nothing can mask it

@@ -326,7 +326,8 @@ class _SquaredHingeAgainstRest(_ManyClasses, SquaredHinge):
 
 def against_rest(loss: Loss) -> Loss:
     """The sum of a hinge loss over the classes, each against the rest, in one read of the rows."""
-    return {Hinge: _HingeAgainstRest, SquaredHinge: _SquaredHingeAgainstRest}[type(loss)]()
+    kinds = _HingeAgainstRest, _SquaredHingeAgainstRest
+    return next(kind() for kind in kinds if kind.for_one_class is type(loss))
 
 
 class _Robust(_Piecewise):

@@ -41,7 +41,7 @@ def pays(problem: Problem, columns: ColumnStatistics, has_matrix: bool) -> bool:
     # The epochs needed grow with how far one row can move its own score.
     stiffness = float(columns.square[:-1].sum()) / (penalty.l2 * n)
     if loss.is_smooth:
-        is_wide = 2 * np.count_nonzero(columns.free) > n
+        is_wide = 2 * int(columns.free.sum()) > n
         return penalty.is_smooth and is_wide and stiffness > STIFF and not has_matrix
     if not penalty.is_smooth:
         return not has_matrix and penalty.l2 > LEAST_L2 * penalty.l1

@@ -13,6 +13,7 @@ from gdfast._problem.transform import ColumnSubset, centred, uncentred
 from gdfast._solvers.convergence import DEFAULT_TOL, Convergence
 from gdfast._solvers.interior_point import solver as interior_point
 from gdfast._solvers.newton import NewtonSolver
+from gdfast._solvers.precondition.cost_model import WIDEST_MATRIX
 from gdfast._solvers.trace import Details, Epoch, Solver
 from gdfast._types import Array
 
@@ -27,8 +28,8 @@ START = Convergence(1e-6)  # for the interior point method, whose support the ro
 
 
 def pays(problem: Problem) -> bool:
-    """At most as many columns as rows end up in use."""
-    is_wide = problem.d >= max(FEWEST_COLUMNS, 2 * problem.source.n)
+    """At most as many columns as rows end up in use. Those may fit a matrix where all do not."""
+    is_wide = problem.d >= max(FEWEST_COLUMNS, 2 * problem.source.n) or problem.d >= WIDEST_MATRIX
     return is_wide and not problem.penalty.is_smooth and problem.source.work.has_cheap_subsets
 
 
@@ -51,7 +52,7 @@ def solve(newton: NewtonSolver, theta: Array, convergence: Convergence) -> Solve
         # What is left of the excess could still move a column's gradient by this much.
         curvature = problem.loss.curvature(problem.source.targets, value)
         wanted = (slack < 2 * math.sqrt(2 * DEFAULT_TOL * abs(value) * curvature)) & ~chosen
-        missing = np.count_nonzero((slack < 0) & ~chosen)
+        missing = int(((slack < 0) & ~chosen).sum())
         if (
             termination
             and not missing
@@ -60,7 +61,7 @@ def solve(newton: NewtonSolver, theta: Array, convergence: Convergence) -> Solve
             yield Epoch(theta, value, termination, Details(termination.gap))
             return
         yield Epoch(theta, value, details=Details(events=("working set",)))
-        in_use = theta[:, :-1].any(axis=0)
+        in_use = np.asarray(theta[:, :-1].any(axis=0))
         used = int(in_use.sum())
         is_far = problem.penalty.slack(slopes).min() < -FAR * problem.penalty.l1
         if may_jump and used > CROWDED * n and is_far:

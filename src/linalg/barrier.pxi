@@ -57,7 +57,8 @@ cdef class Barrier:
         self.size = state.shape[1]
         self.count = round_up(self.size, STRETCH) // STRETCH
         self.arena = Arena()
-        self.batches = <TermBatch*>self.arena.zeros(self.count * sizeof(TermBatch) // sizeof(double))
+        cdef Py_ssize_t doubles = self.count * sizeof(TermBatch) // sizeof(double)
+        self.batches = <TermBatch*>self.arena.zeros(doubles)
         # The last batch is padded with terms that have no weight, and sit mid-box.
         fill(self.batches[self.count - 1].to_high, 4 * STRETCH, 1)
         for field in range(STATE_ROWS):
@@ -122,7 +123,7 @@ cdef class Barrier:
         """Complete the step, given that in each u. Returns the longest primal and dual lengths."""
         cdef Py_ssize_t b, i
         cdef TermBatch* t
-        cdef double step, up, down, primal_fall, dual_fall
+        cdef double step, up, down
         cdef double primal[STRETCH]  # the steepest falls, as shares of what is left
         cdef double dual[STRETCH]
         self.copy(self.batches.scratch, flat(changes, self.size).values, True)
@@ -139,10 +140,10 @@ cdef class Barrier:
                     t.slope_step[i] = step
                     t.upper_step[i] = t.upper_target[i] + t.upper[i] * (up - 1)
                     t.lower_step[i] = t.lower_target[i] + t.lower[i] * (down - 1)
-                    dual_fall = larger(up, down)
-                    primal_fall = larger(-t.upper_step[i] / t.upper[i], -t.lower_step[i] / t.lower[i])
-                    dual[i] = larger(dual_fall, dual[i])
-                    primal[i] = larger(primal_fall, primal[i])
+                    dual[i] = larger(larger(up, down), dual[i])
+                    up = -t.upper_step[i] / t.upper[i]
+                    down = -t.lower_step[i] / t.lower[i]
+                    primal[i] = larger(larger(up, down), primal[i])
             for i in range(STRETCH):
                 primal[0] = larger(primal[i], primal[0])
                 dual[0] = larger(dual[i], dual[0])

@@ -189,7 +189,8 @@ cdef class DualState:
         result = numpy.empty((m, 1))
         cdef double* changes = flat(result, m).values
         for a in range(m):
-            changes[a] = members[a].weight * (block.points[a].slope - self.dual.points[rows[a]].slope)
+            changes[a] = block.points[a].slope - self.dual.points[rows[a]].slope
+            changes[a] *= members[a].weight
             self.dual.points[rows[a]] = block.points[a]
         return result
 

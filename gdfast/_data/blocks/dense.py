@@ -59,7 +59,7 @@ class DenseBlock(Block):
 
     def spread(self, weights: Array) -> tuple[Array, Array]:
         """Each column's weighted mean and variance."""
-        pivot = self._copy_rows(weights.argmax(keepdims=True))[0]
+        pivot = self._copy_rows(np.array([weights.argmax()]))[0]
         columns = np.empty((3, self.d))
         rows = self.reweighted(weights).rows
         kernels.column_moments(rows, pivot, float(weights.sum()), columns, self.threads)

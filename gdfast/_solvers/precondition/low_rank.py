@@ -19,6 +19,8 @@ from gdfast._types import Array
 
 PILOT_SIZES = (64, 192)  # of the sketches that find the first shift
 LEAST_SHIFT = 1e-13  # of the trace: less lets rounding carry the steps far along flat directions
+TYPICAL_ROUNDING = 0.1  # of the most that a matrix can have
+TOP_ROWS = 8
 MISSED = 3.0  # the curvature that the rows miss, over the shift
 FEWEST_PASSES = 6  # with one sketch, from which to extrapolate the pace
 RESOLVED = 0.1  # a share of the shift in every direction, below which it hides nothing
@@ -41,6 +43,7 @@ class LowRank(DrawnPreconditioner):
         assert first is not None
         self.plan = first
         self.sketch: Sketch | None = None
+        self.top_share = 1.0
         self.first_gain = 0  # of those since the last update
 
     def build(self, theta: Array) -> None:
@@ -55,14 +58,16 @@ class LowRank(DrawnPreconditioner):
             self.shift = 0.0
             for size in PILOT_SIZES:
                 self._sketch(Plan(size, np.float64))
+            self.top_share = self._top_share()
         self._sketch(self.plan)
         self._bound()
 
     def _sketch(self, plan: Plan) -> None:
         rows, row_scale, self.least_chance = self.draw(plan.size)
         is_complete = len(rows) > 1.5 * self.problem.d or self.least_chance == 1
-        # A smaller shift would be lost in the rounding of the matrix.
-        least = max(float(np.finfo(plan.dtype).eps), LEAST_SHIFT) * self._trace()
+        self.rounding = max(float(np.finfo(plan.dtype).eps), LEAST_SHIFT) * self._trace()
+        # A smaller shift is lost in rounding. Woodbury's formula also cancels the top directions.
+        least = self.rounding * (TYPICAL_ROUNDING + self.top_share * (len(rows) < self.problem.d))
         wanted = 0.0 if is_complete else self._next_shift(len(rows))
         self.is_floored = least > wanted
         ridge = self.problem.penalty.hessian
@@ -82,11 +87,20 @@ class LowRank(DrawnPreconditioner):
                     may_copy=self.planner.may_copy(plan),
                 )
             except np.linalg.LinAlgError:
-                self.shift *= 30
+                self.shift *= 10
 
     def _trace(self) -> float:
         """Of the Hessian over `shape`."""
         return float((self.column_curvatures / (self.shape + 1e-300)).sum())
+
+    def _top_share(self) -> float:
+        """Of the curvature, how much lies in the span of the first few rows."""
+        assert self.sketch is not None
+        pivots = self.sketch.factor.pivots - 1
+        if not self.sketch.is_by_rows or len(pivots) <= TOP_ROWS:
+            return 1.0
+        whole = float((self.column_curvatures * self.scale**2).sum()) / len(pivots)
+        return max(1 - float(np.median(pivots[TOP_ROWS : 3 * TOP_ROWS])) / (whole or 1.0), 0.0)
 
     def _next_shift(self, size: int) -> float:
         """A pivot is 1 plus what its row adds to those before it, which falls as a power law."""
@@ -99,7 +113,8 @@ class LowRank(DrawnPreconditioner):
         decay = 1 + min(max(math.log2(earlier / missed), 0.0), 3.0)
         factor = missed * (m / size) ** decay / MISSED
         shares = self.column_curvatures * self.scale**2
-        return float(factor * shares.sum() / (shares * self.shape * self.scale**2).sum())
+        per_shift = float((shares * self.shape * self.scale**2).sum())
+        return float(factor * shares.sum() / (per_shift or math.inf))
 
     def _bound(self) -> None:
         """The rows' part is at most a multiple of the Hessian. So is a shift that is small."""
@@ -109,6 +124,7 @@ class LowRank(DrawnPreconditioner):
             self.sketch.largest_share(added * self.scale**2) < RESOLVED
         )
         of_rows = self.pool.overweight / self.least_chance
+        added += self.rounding * self.shape
         of_shift = float(np.fmax(added / self.problem.penalty.hessian, 0.0).max()) + 1
         overweight = 2 * (of_rows if self.has_true_scale else max(of_rows, of_shift))
         is_bounded = self.problem.loss.constant_hessian and overweight < MOST_OVERWEIGHT

@@ -89,6 +89,8 @@ class PreconditionerPolicy:
         was_damped = self.descent.undamp()
         is_doubted = is_last_resort and not self.current.has_true_scale
         while not was_damped and self.stronger and (is_doubted or self._can_climb()):
+            if self.stronger[0][0].is_dear and not is_last_resort:
+                break
             if self._climb(theta):
                 return True
         if is_last_resort and self.current.sharpen(theta):

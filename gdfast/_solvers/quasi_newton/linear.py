@@ -88,7 +88,11 @@ class SubsampledNewton(DescentMethod):
 
     def moved(self, old: Point, new: Point, step: float) -> None:
         super().moved(old, new, step)
-        self.descent.record_step(step, old.value - new.value)
+        gain = old.value - new.value
+        if abs(gain) < self.model.noise and not self.has_tight_gap():  # slopes still show the pace
+            change = kernels.add_multiple(new.x, -1.0, old.x)
+            gain = dot(old.gradient, change) / 2
+        self.descent.record_step(step, gain)
 
     def _update(self, point: Point) -> None:
         self.policy.update(point.x)

@@ -6,10 +6,12 @@ import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import LOSSES, parameters, problem
 from scipy.sparse import csr_array
+from scipy.special import softmax
 
 import gdfast
 from gdfast import optimizers
-from gdfast._data.blocks import as_block
+from gdfast._core import kernels
+from gdfast._data.blocks import RowLoss, as_block
 from gdfast._data.shuffle import row_orders
 
 TEXTBOOK = {"scale": False, "shuffle": False, "tol": None}
@@ -203,3 +205,39 @@ def test_orders_are_uniform():
     assert ((counts - 200) ** 2 / 200).sum() < 50  # chi-squared, 23 degrees of freedom
     rows = next(row_orders(100_000, 100_000, rng))
     assert abs(np.corrcoef([rows[1:], rows[:-1], np.arange(99_999)]) - np.eye(3)).max() < 0.015
+
+
+@pytest.mark.parametrize("store", STORAGE[:3])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("in_float32", [False, True])
+def test_products_with_many_outputs(in_float32, dtype, store):
+    for n, d, k in [(1, 1, 64), (70, 17, 16), (333, 67, 71), (600, 130, 65)]:
+        rng = np.random.default_rng(n)
+        X = rng.standard_normal((n, d)).astype(dtype)
+        y, weights, origin = rng.integers(0, k, n), rng.uniform(0, 2, n), rng.normal(size=d)
+        theta, direction = rng.normal(0, 0.2, (2, k, d + 1))
+        loss = RowLoss("softmax", in_float32=in_float32)
+        tolerance = {"rtol": 0, "atol": n * (2e-6 if in_float32 else 1e-14)}
+        for shift in None, origin:
+            block = as_block(store(X), y, weights, 2).shifted(shift)
+            rows = np.column_stack([X.astype(float) - (0 if shift is None else shift), np.ones(n)])
+            chances = softmax(rows @ theta.T, axis=1)
+            value, gradient = block.loss_gradient(loss, theta)
+            assert_allclose(value, -weights @ np.log(chances[np.arange(n), y]), **tolerance)
+            assert_allclose(gradient, weights * (chances - np.eye(k)[y]).T @ rows, **tolerance)
+            curvatures = weights * (chances * (1 - chances)).T
+            assert_allclose(block.curvature_sums(loss, theta), curvatures @ rows, **tolerance)
+            along = rows @ direction.T
+            along = chances * (along - (chances * along).sum(axis=1, keepdims=True))
+            assert_allclose(block.hessp(loss, theta, direction), weights * along.T @ rows, **tolerance)
+
+
+@pytest.mark.parametrize("count", [1, 8, 33, 70])
+def test_a_factor_solves_many_vectors(count):
+    rng = np.random.default_rng(0)
+    for size in 1, 7, 50:
+        root, vectors = rng.standard_normal((60, size)), rng.standard_normal((count, size))
+        matrix, free = root.T @ root, np.arange(size) % 4 < 3
+        expected = np.zeros_like(vectors)
+        expected[:, free] = np.linalg.solve(matrix[free][:, free], vectors[:, free].T).T
+        assert_allclose(kernels.Cholesky(matrix, free).solve(vectors, 2), expected, atol=1e-12)

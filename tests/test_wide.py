@@ -148,17 +148,17 @@ def test_kinks_on_sparse_rows_reach_the_dense_minimum(loss, fit_intercept):
     assert_array_equal(result.coef, gdfast.fit(csr_array(X), far, **cost).coef)
 
 
-def test_smoothing_takes_over_where_the_dual_stalls(monkeypatch):
+def test_another_method_takes_over_where_the_dual_stalls(monkeypatch):
     X, scores, _ = words()
     X[:, 0] = np.random.default_rng(1).normal(5e3, 1e3, len(X))
     expected = gdfast.fit(X, scores > 0, loss="hinge", l2=1e-3)
-    monkeypatch.setattr("gdfast._solvers.dual_cd.STIFFEST", np.inf)
+    monkeypatch.setattr("gdfast._solvers.dual_cd.STIFF", np.inf)
     result = gdfast.fit(csr_array(X), scores > 0, loss="hinge", l2=1e-3)
     assert result.converged and result.loss == pytest.approx(expected.loss, rel=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(2300, 2250), (2250, 2600)], ids=str)
-def test_a_large_matrix_takes_over_from_a_slow_diagonal(shape):
+def test_weighted_random_walks_past_the_widest_matrix(shape):
     rng, (n, d) = np.random.default_rng(0), shape
     X = rng.standard_normal(shape).cumsum(axis=1) * 10 ** rng.uniform(-1, 1, d)
     y, weights = X[:, 5] + rng.standard_normal(n), rng.uniform(0.5, 1.5, n)

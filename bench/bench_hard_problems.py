@@ -19,7 +19,8 @@ import gdfast
 from gdfast.losses import against_rest, as_loss
 
 pytestmark = pytest.mark.hard
-PATIENCE = 20.0  # seconds for a peer, until one has reached the minimum
+FLOPS = 1.8e12  # a second, over the bytes of an entry: more than BLAS reaches on two cores
+PATIENCE = 15.0  # seconds for a peer, until one has reached the minimum
 OURS = ["gdfast", "gdfast default"]
 
 
@@ -72,6 +73,9 @@ def race_ours(measure, case, loss, library, settings):
 def race_peer(benchmark, measure, measure_once, case, loss, library, solve):
     problem, error, target = prepared(case, loss)
     to_beat = fastest_peer.get((case, loss), PATIENCE)
+    flops = hard_peers.MATRICES.get(library, 0) * problem.work * min(problem.X.shape)
+    if flops * problem.X.itemsize / FLOPS > to_beat:
+        pytest.skip("its matrices alone take longer")
     rate = 3e9 if problem.sparse else 1e9 * problem.X.itemsize  # entries a second, at best
     problem = problem._replace(most_seconds=1.1 * to_beat, most_work=rate * to_beat / 3 + 1e8)
     rows = slice(None, None, max(len(problem.y) // 2000, 1))
@@ -80,7 +84,7 @@ def race_peer(benchmark, measure, measure_once, case, loss, library, solve):
         answer, seconds = measure_once(partial(solve, problem, None), error)
     else:
         left = np.inf
-        for tol in TOLERANCES[:1] if library in hard_peers.ONE_RUN else TOLERANCES[1:]:
+        for tol in TOLERANCES[:1] if library in hard_peers.ONE_RUN else TOLERANCES[2:]:
             started = time.perf_counter()
             answer = solve(problem, tol)
             seconds = time.perf_counter() - started
@@ -89,7 +93,7 @@ def race_peer(benchmark, measure, measure_once, case, loss, library, solve):
                 break
         if error(answer) > target or seconds > 1.5 * to_beat:
             pytest.skip(f"{error(answer):.1e} short after {seconds:.2g} s")
-        if seconds > 2:
+        if seconds > 1:
             answer, seconds = measure_once(partial(solve, problem, tol), error)
         else:
             measure(partial(solve, problem, tol), error)
@@ -172,6 +176,7 @@ def test_hinge_against_the_rest(run):
                 ("hinge", 1e-4, 1e-4),
             ]
         ),
+        Real("news20", "softmax", 1e-7),
         Real("flights with tail numbers", "squared", 0),
         Real("flights with tail numbers", "squared", 1e-8),
     ],

@@ -28,7 +28,9 @@ def scikit_learn_lbfgs(problem, tol):
         if _is_done(problem, started, intermediate_result.fun):
             raise StopIteration
 
-    minimize = partial(scipy.optimize.minimize, callback=stop_at_goal)
+    def minimize(*arguments, original=scipy.optimize.minimize, **keywords):
+        return original(*arguments, **keywords | {"callback": stop_at_goal})
+
     model = linear_model.LogisticRegression(
         C=1 / (problem.l2 * problem.total), tol=0, max_iter=10**6
     )
@@ -110,12 +112,12 @@ def _named(peers, *names):
 
 LBFGS = {"PyTorch L-BFGS": torch_lbfgs, "scikit-learn lbfgs": scikit_learn_lbfgs}
 RIDGE = _named(solvers.LEAST_SQUARES, "Ridge cholesky", "Ridge lsqr", "Ridge sparse_cg")
-RIDGE |= _named(LBFGS, "PyTorch L-BFGS")
+RIDGE = _named(RIDGE, "Ridge cholesky") | _named(LBFGS, "PyTorch L-BFGS") | RIDGE
 NEWTON = _named(solvers.LOGISTIC, "scikit-learn newton-cg", "scikit-learn newton-cholesky")
 LOGISTIC = LBFGS | NEWTON
 SOFTMAX = _named(LBFGS, "scikit-learn lbfgs", "PyTorch L-BFGS")
 LASSO = {"LassoLars": lars, "celer": celer, **solvers.LASSO}
-LIBLINEAR = {f"liblinear, intercept x{size}": partial(liblinear, size) for size in (1, 10, 100)}
+LIBLINEAR = {f"liblinear, intercept x{size}": partial(liblinear, size) for size in (1, 10)}
 HINGE = {"libsvm": libsvm, **LIBLINEAR}
 BY_LOSS = {
     "squared": {
@@ -123,8 +125,11 @@ BY_LOSS = {
         **_named(RIDGE, "Ridge lsqr", "Ridge sparse_cg"),
     },
     "logistic": _named(solvers.LOGISTIC, "scikit-learn newton-cg", "scikit-learn liblinear"),
+    "softmax": _named(solvers.LOGISTIC, "scikit-learn newton-cg"),
     "squared_hinge": LIBLINEAR,
     "hinge": LIBLINEAR,
 }
+# The fewest products X'X that these form, where one costs n d^2 flops.
+MATRICES = {"Ridge cholesky": 1, "scikit-learn newton-cholesky": 8}
 # These take no tolerance.
 ONE_RUN = {*LBFGS, "Ridge cholesky", "LassoLars"}

@@ -37,13 +37,11 @@ def solve(
     assert whole.loss.for_one_class is not None
     loss = whole.loss.for_one_class()
     theta = whole.constant_model() if init is None else init.copy()
-    sources = (
-        mapped(whole.source, partial(_against_rest, c), loss.summarise) for c in range(whole.k)
-    )
     value = whole.value(theta)
     gap = 0.0
     failure = None
-    for code, source in enumerate(sources):
+    for code in range(whole.k):
+        source = mapped(whole.source, partial(_against_rest, code), loss.summarise)
         problem = whole.replace(source=source, loss=loss, k=1)
         inner = NewtonSolver(problem)
         others = value - problem.value(theta[[code]])

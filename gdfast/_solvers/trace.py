@@ -32,9 +32,18 @@ class Epoch(NamedTuple):
 
 
 Solver: TypeAlias = Generator[Epoch, None, None]
-# A solver that may fail: from a start, to its best parameters and a termination if they converged.
-Attempted: TypeAlias = Generator[Epoch, None, tuple[Array, Termination | None]]
-Attempt: TypeAlias = Callable[[Array], Attempted]
+# A solver that may fail. It returns its best epoch, which has a termination only if it converged.
+Attempted: TypeAlias = Generator[Epoch, None, Epoch]
+Attempt: TypeAlias = Callable[[Array], Attempted]  # from a start
+
+
+def all_but_last(solver: Solver) -> Generator[Epoch, None, Epoch]:
+    """Returns the epoch that ends the run, which it does not yield."""
+    for epoch in solver:
+        if epoch.termination is not None:
+            break
+        yield epoch
+    return epoch
 
 
 def log_epoch(number: int, epoch: Epoch) -> None:

@@ -66,8 +66,7 @@ def solve(newton: NewtonSolver, theta: Array, convergence: Convergence) -> Solve
         is_far = problem.penalty.slack(slopes).min() < -FAR * problem.penalty.l1
         if may_jump and used > CROWDED * n and is_far:
             may_jump = False
-            theta, _ = yield from interior_point.descend(newton, theta, START, START)
-            theta = newton.data.columns.without_constants(theta)
+            theta = (yield from interior_point.descend(newton, theta, START, START)).params
             last_used = problem.d  # so that the next round is a tight one
             termination = None
             continue

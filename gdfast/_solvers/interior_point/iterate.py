@@ -11,21 +11,16 @@ from gdfast._core import kernels
 from gdfast._problem.prepared import ColumnStatistics
 from gdfast._problem.problem import Problem
 from gdfast._solvers.duality import balancing, lower_bound
+from gdfast._solvers.interior_point.columns import ENTER, ColumnChoice
 from gdfast._solvers.interior_point.newton_system import factorised
 from gdfast._types import Array
 
 TO_BOUNDARY = 0.99  # of the way that a step may go
-MOST_COLUMNS = 6144  # 300 MB for each copy of the matrix
-CHEAP_MATRIX = 4e9  # products
-FEW_COLUMNS = 700  # whose matrix is too cheap for any to be left out
 NEAR_END = 1e-2  # the gap over the penalty
-FIRST_COLUMNS = 300  # and so many, or GROWTH of those in, may come in at each step
-GROWTH = 0.3
 GENTLE = 0.3  # of the first slopes, so that few columns are pulled in only to leave again
-ENTER = 0.9  # of l1: the gradient at which a column comes in
-LEAVE = 0.8
 WAITING = 0.7  # the least share of the complementarity that is kept while columns are missing
 FADING = 0.5  # a coefficient whose multipliers shrink below this share is taken for 0
+WEIGHT, WIDTH, SLOPE, _, _, UPPER, LOWER = range(7)  # the rows of `kernels.Barrier`'s state
 
 
 def _terms(weight: Array, width: float, slope: Array, low: Array, high: Array, mu: float) -> Array:
@@ -48,20 +43,16 @@ class Iterate:
         self.reference = float(self.theta[0, -1])
         self.kinks = problem.loss.best_scores(self.whole.response.y[:, 0].astype(np.float64))
         self.mu = problem.value(self.theta)  # the mean complementarity
-        # Where a step over all the columns is cheap, they all start in.
-        is_cheap = problem.d * min(n, problem.d) ** 2 < CHEAP_MATRIX or not self.l1
-        state = self._row_terms(is_cheap)
-        self.chosen = np.arange(problem.d if is_cheap else 0)
-        self.has_left = np.zeros(problem.d, bool)
-        self.is_missing_columns = False
+        self.columns = ColumnChoice(n, problem.d, has_l1=self.l1 > 0)
         self.is_zero = np.zeros(0, bool)
-        if not is_cheap:
+        state = self._row_terms()
+        if not self.columns.starts_whole:
             self.theta = self.theta[:, -1:]
         elif self.l1:
             state = np.hstack([state, self._column_terms(np.zeros(problem.d))])
         self.barrier = kernels.Barrier(state)
 
-    def _row_terms(self, is_whole: bool) -> Array:
+    def _row_terms(self) -> Array:
         problem = self.problem
         weights = self.whole.response.weights_or_ones() / self.row_weight
         low, high, width = problem.loss.slope_range(self.whole.response.y[:, 0])
@@ -74,11 +65,11 @@ class Iterate:
         if problem.loss.classifies:
             # Balance speeds up separable classes, and slows down a strong penalty.
             balance = balancing(weights * slopes).clip(1e-3)
-            slopes *= np.sqrt(balance) if is_whole else GENTLE * balance
+            slopes *= np.sqrt(balance) if self.columns.starts_whole else GENTLE * balance
         state = _terms(weights, width, slopes, low, high, self.mu)
         if not width:
             residuals = (self.reference - self.kinks) * (weights > 0)
-            state[5:] += np.maximum([residuals, -residuals], 0.0)
+            state[[UPPER, LOWER]] += np.maximum([residuals, -residuals], 0.0)
         return state
 
     def _column_terms(self, gradient: Array) -> Array:
@@ -86,44 +77,21 @@ class Iterate:
         slopes = np.clip(-gradient, -ENTER * limit, ENTER * limit)
         return _terms(np.ones(1), 0.0, slopes, -limit, limit, self.mu)
 
-    def _may_shed_columns(self) -> bool:
-        """To save time, or near the end to factorise by columns, which keeps more digits."""
-        count = len(self.chosen)
-        if count <= self.n:
-            return count > FEW_COLUMNS
-        penalty = self.problem.penalty.l1 * float(np.abs(self.theta[0, :-1]).sum())
-        return count < self.problem.d or self.gap_estimate() < NEAR_END * penalty
-
     def _choose_columns(self) -> None:
-        """Columns far within their threshold are 0 at the minimum, and would only cost time."""
-        n = self.n
-        state = self.barrier.state()
-        gradient = self.whole.rmatvec((state[0, :n] * state[2, :n])[:, None])[0, :-1]
+        columns = self.columns
+        penalty = self.problem.penalty.l1 * float(np.abs(self.theta[0, :-1]).sum())
+        is_near_end = self.gap_estimate() < NEAR_END * penalty
+        if len(columns.chosen) == self.problem.d and not columns.may_shed(is_near_end):
+            return
+        rows, terms = np.hsplit(self.barrier.state(), [self.n])
+        gradient = self.whole.rmatvec((rows[WEIGHT] * rows[SLOPE])[:, None])[0, :-1]
         pull = np.abs(gradient) * self.free[:-1] / self.l1
-        stays = np.maximum(pull[self.chosen], np.abs(state[2, n:]) / self.l1) > LEAVE
-        stays |= self.has_left[self.chosen] | (
-            not self._may_shed_columns()
-        )  # once, lest they cycle
-        self.has_left[self.chosen[~stays]] = True
-        pull[self.chosen] = 0.0
-        count = int(stays.sum())
-        room = max(FIRST_COLUMNS, int(GROWTH * count))
-        if min(2 * n, count + room) > MOST_COLUMNS:
-            room = MOST_COLUMNS - count
-        wanted = np.flatnonzero(pull > ENTER) if count else np.arange(len(pull))
-        new = wanted[np.argsort(-pull[wanted], kind="stable")[:room]]
-        pull[new] = 0.0
-        self.is_missing_columns = bool(pull.max() > 1)
-        chosen = np.append(self.chosen[stays], new)
-        order = np.argsort(chosen)
-        terms = np.hstack([state[:, n:][:, stays], self._column_terms(gradient[new])])
+        stays, new, order = columns.update(pull, terms[SLOPE] / self.l1, is_near_end)
+        terms = np.hstack([terms[:, stays], self._column_terms(gradient[new])])
+        self.barrier = kernels.Barrier(np.ascontiguousarray(np.hstack([rows, terms[:, order]])))
         coef = np.append(self.theta[0, :-1][stays], np.zeros(len(new)))
-        self.chosen = chosen[order]
         self.theta = np.append(coef[order], self.theta[0, -1])[None]
-        self.barrier = kernels.Barrier(
-            np.hstack([state[:, :n], terms[:, order]], dtype=float).copy()
-        )
-        self.block = self.whole.take_columns(self.chosen)
+        self.block = self.whole.take_columns(columns.chosen)
 
     def _arguments(self, theta: Array) -> Array:
         scores = self.block.matvec(theta)[:, 0]
@@ -131,7 +99,7 @@ class Iterate:
 
     def advance(self) -> float:
         """Returns the length of the step."""
-        if self.l1 and (len(self.chosen) < self.problem.d or self._may_shed_columns()):
+        if self.l1:
             self._choose_columns()
         n = self.n
         barrier = self.barrier
@@ -139,14 +107,14 @@ class Iterate:
         arguments[:n] -= self.kinks
         curvatures = barrier.linearise(arguments)
         ridge = self.l2 + (curvatures[n:] if self.l1 else np.zeros(self.block.d))
-        free = self.free[np.append(self.chosen, -1)] if self.l1 else self.free
+        free = self.free[np.append(self.columns.chosen, -1)] if self.l1 else self.free
         self.system = factorised(self.block, curvatures[:n], ridge, free)
         _, primal, dual = self._newton_step(1.0)
         if self.l1:
             self.is_zero = barrier.shrinkage()[n:] < FADING
         mu = barrier.complementarity(0.0, 0.0)
-        centring = (barrier.complementarity(primal, dual) / mu) ** 3
-        barrier.correct(mu * max(centring, WAITING * self.is_missing_columns))
+        centring = min(barrier.complementarity(primal, dual) / mu, 1.0) ** 3
+        barrier.correct(mu * max(centring, WAITING * self.columns.is_incomplete))
         step, primal, dual = self._newton_step(TO_BOUNDARY)
         self.mu = barrier.complementarity(primal, dual)
         barrier.advance(primal, dual)
@@ -160,27 +128,27 @@ class Iterate:
         if self.l1:
             pull += factors[self.n :]
         step = self.system.step(factors[: self.n], pull)
-        primal, dual = (
-            min(share * most, 1.0) for most in self.barrier.follow(self._arguments(step))
-        )
+        most_primal, most_dual = self.barrier.follow(self._arguments(step))
+        primal = min(share * most_primal, 1.0)
+        dual = min(share * most_dual, 1.0)
         if self.l2 or self.problem.loss.is_smooth:  # a quadratic term ties the two together
             primal = dual = min(primal, dual)
         return step, primal, dual
 
     def gap_estimate(self) -> float:
-        return 2 * self.mu * (1 + bool(self.l1) * len(self.chosen) / self.n)
+        return 2 * self.mu * (1 + bool(self.l1) * len(self.columns.chosen) / self.n)
 
     def parameters(self) -> Array:
         """Of all the columns, with exact zeros."""
         if not self.l1:
             return self.theta
         theta = self.problem.zeros()
-        theta[0, self.chosen] = self.theta[0, :-1] * ~self.is_zero
+        theta[0, self.columns.chosen] = self.theta[0, :-1] * ~self.is_zero
         theta[0, -1] = self.theta[0, -1]
         return theta
 
     def bound(self) -> float:
-        weights, width, slopes = self.barrier.state()[:3, : self.n]
+        weights, width, slopes = self.barrier.state()[[WEIGHT, WIDTH, SLOPE], : self.n]
         low, high, _ = self.problem.loss.slope_range(self.whole.response.y[:, 0])
         slopes = np.clip(slopes, low, high)
         weighted = self.row_weight * weights * slopes

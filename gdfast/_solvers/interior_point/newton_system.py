@@ -44,7 +44,7 @@ class ByRows:
         solved = self.factor.solve(scaled)
         intercept = 0.0
         if self.per_intercept is not None:  # it makes the new factors sum to 0
-            intercept = -dot(self.roots, solved) / dot(self.roots, self.per_intercept)
+            intercept = -dot(self.roots, solved) / (dot(self.roots, self.per_intercept) or np.inf)
             solved += intercept * self.per_intercept
         step: Array = -drift - self.inverse * self.block.rmatvec((self.roots * solved).T)
         step[0, -1] = intercept

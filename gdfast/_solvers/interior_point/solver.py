@@ -7,18 +7,22 @@ import numpy as np
 from gdfast._core import kernels
 from gdfast._problem.transform import uncentred
 from gdfast._solvers.convergence import Convergence, Termination
-from gdfast._solvers.interior_point.iterate import MOST_COLUMNS, Iterate
+from gdfast._solvers.interior_point.columns import MOST_COLUMNS
+from gdfast._solvers.interior_point.iterate import Iterate
 from gdfast._solvers.newton import NewtonSolver
 from gdfast._solvers.trace import Attempted, Details, Epoch
 from gdfast._types import EPSILON, Array
 
+# It is quicker than smoothing up to so many rows for each column, within these bounds.
+ROWS_PER_COLUMN = 300
 FEW_ROWS = 10_000
 MANY_ROWS = 100_000
-ROWS_PER_COLUMN = 300
-MOST_STEPS = 100
-SHORT_STEP = 1e-3
+MOST_STEPS = 100  # it seldom needs half as many
+SHORT_STEP = 1e-3  # of Newton's: rounding has spoilt the equations
 MOST_SHORT_STEPS = 5
-SPENT = 1e-4  # of the allowed gap: with so little complementarity left, rounding holds the gap up
+# Of the allowed gap. Zeroing the faded coefficients can cost far more than the complementarity,
+# but with so little of that left it is rounding that holds the gap up.
+SPENT = 1e-9
 
 
 def is_possible(newton: NewtonSolver) -> bool:
@@ -47,14 +51,11 @@ def may_rescue(newton: NewtonSolver) -> bool:
 def descend(
     newton: NewtonSolver, theta: Array, convergence: Convergence, goal: Convergence
 ) -> Attempted:
-    """Returns the best parameters, with a termination if they have converged.
-
-    It aims for `goal`, and settles for `convergence`.
-    """
+    """It aims for `goal`, and settles for `convergence`. Theta is only the point to beat."""
     problem = newton.problem
     value = problem.value(theta)
     if not 0 < value < math.inf:
-        return theta, None
+        return Epoch(theta, value)
     iterate = Iterate(problem, newton.data.columns)
     lower = 0.0
     short_steps = 0
@@ -73,7 +74,8 @@ def descend(
             if value - lower <= allowed or iterate.gap_estimate() < SPENT * allowed:
                 break
         yield Epoch(theta, value, details=Details(value - lower, length, events=("interior",)))
-    return theta, _judge(newton, theta, value, lower, convergence)
+    termination = _judge(newton, theta, value, lower, convergence)
+    return Epoch(theta, value, termination, Details(value - lower, events=("interior",)))
 
 
 def _judge(

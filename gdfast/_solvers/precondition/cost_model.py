@@ -1,6 +1,5 @@
 """What a problem can afford. The thresholds were set by timing the cases in bench/."""
 
-import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -51,14 +50,7 @@ class CostModel:
             least *= 2  # a row's curvature varies with its score, which leaves fewer that count
         self.sample_size = n if self.is_small else self.bounded(max(size, least))
 
-        joint_matrix = k * k / 2 * self.sample_size * rows.gram_row(k)
-        self.shares_factor = (
-            problem.loss.couples_outputs
-            and problem.penalty.is_smooth
-            and not self.is_small
-            and side <= min(WIDEST_MATRIX, math.sqrt(n * rows.row(k) / k / WORK_OF_SOLVE))
-            and joint_matrix > JOINT_MATRIX_PASSES * self.iteration
-        )
+        self.shares_factor = problem.loss.couples_outputs and self._sharing_pays()
         if self.shares_factor:
             affordable = SHARED_MATRIX_PASSES * self.iteration / rows.gram_row(k)
             self.sample_size = n if 2 * affordable > n else self.bounded(max(affordable, least))
@@ -73,6 +65,19 @@ class CostModel:
         is_quadratic = problem.loss.constant_hessian and problem.penalty.is_smooth
         self.keeps_one_pair = is_quadratic and n * rows.row_length < SHORT_COLUMN * side
         self.pool_size = n if rows.has_all_rows else min(n, POOL_ENTRIES // side + 2)
+
+    def _sharing_pays(self) -> bool:
+        """One matrix for all the classes fits, and solving with it costs less than a pass."""
+        work = self.work
+        k = self.problem.k
+        side = self.problem.d + 1
+        if not self.problem.penalty.is_smooth or self.is_small or side > WIDEST_MATRIX:
+            return False
+        solving = WORK_OF_SOLVE * k * side * side
+        joint_matrix = k * k / 2 * self.sample_size * work.gram_row(k)
+        return (
+            solving <= work.n * work.row(k) and joint_matrix > JOINT_MATRIX_PASSES * self.iteration
+        )
 
     def _fits(self, side: int) -> bool:
         return side <= WIDEST_MATRIX and self.blocks * side * side <= MOST_MATRIX_ENTRIES

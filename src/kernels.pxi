@@ -44,6 +44,7 @@ include "passes/passes.pxi"
 include "passes/sums.pxi"
 include "passes/sampling.pxi"
 include "passes/dual_point.pxi"
+include "passes/dual_softmax.pxi"
 include "passes/dual_cd.pxi"
 
 include "sgd/shuffle.pxi"

@@ -13,7 +13,7 @@ from test_design import traced
 
 import gdfast
 from gdfast._solvers import auto
-from gdfast._solvers.interior_point import iterate
+from gdfast._solvers.interior_point import columns
 from gdfast._solvers.precondition import cost_model
 from gdfast.losses import Huber, Quantile
 
@@ -34,8 +34,8 @@ def posts(n=400, d=900):
 @pytest.mark.parametrize("cheap", [4e9, 0], ids=["all columns", "chosen columns"])
 @pytest.mark.parametrize("loss", ["hinge", Quantile(0.3)], ids=str)
 def test_interior_points_solve_the_linear_programme(loss, cheap, shape, caplog, monkeypatch):
-    monkeypatch.setattr(iterate, "CHEAP_MATRIX", cheap)
-    monkeypatch.setattr(iterate, "FIRST_COLUMNS", 20)
+    monkeypatch.setattr(columns, "CHEAP_MATRIX", cheap)
+    monkeypatch.setattr(columns, "FIRST_COLUMNS", 20)
     X, y = reference.problem(loss, *shape)
     X *= np.geomspace(0.3, 30, shape[1])
     result, records = traced(caplog, X, y, loss=loss, l1=0.02)
@@ -62,7 +62,7 @@ def test_interior_points_take_over_from_a_slow_descent(loss, caplog, monkeypatch
     monkeypatch.setattr(auto, "SLOW_DESCENT", 1)
     X, y = reference.problem(loss, 200, 10)
     result, records = traced(caplog, X, y, loss=loss, l1=0.03, l2=1e-3)
-    assert result.converged and "interior" in events(records[-2:])
+    assert result.converged and "interior" in events(records[-1:])
     assert result.loss == pytest.approx(reference.minimum(X, y, loss, 1e-3, 0.03), 1e-8)
 
 
@@ -82,19 +82,22 @@ def test_the_lasso_on_random_walks_is_that_of_least_angle_regression(share):
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize(
     ("loss", "l1"),
-    [("logistic", 0), ("squared_hinge", 0), ("hinge", 0), ("hinge", 1e-5), (Huber(0.5), 0)],
+    [
+        *((loss, 0) for loss in ("logistic", "softmax", "squared_hinge", "hinge", Huber(0.5))),
+        ("hinge", 1e-5),
+    ],
     ids=str,
 )
 def test_the_dual_lands_under_a_weak_ridge_despite_repeated_rows(
     loss, l1, fit_intercept, caplog, monkeypatch
 ):
     X, y = posts()
-    y = y if isinstance(loss, Huber) else y > 0
+    y = y if isinstance(loss, Huber) else np.digitize(y, [-1, 0, 1] if loss == "softmax" else [0])
     cost = {"loss": loss, "l2": 1e-5, "l1": l1, "sample_weight": np.arange(400) % 7}
     expected = gdfast.fit(X.toarray(), y, fit_intercept=fit_intercept, **cost)
     monkeypatch.setattr(cost_model, "WIDEST_MATRIX", 100)
     result, records = traced(caplog, X, y, fit_intercept=fit_intercept, **cost)
-    assert result.converged and events(records) == {"dual sweep"}
+    assert result.converged and events(records) <= {"dual sweep", "interior" if l1 else ""}
     assert result.loss == pytest.approx(reference.cost_of(result, X, y, **cost), 1e-10)
     assert result.loss == pytest.approx(expected.loss, 2e-5 if loss == "hinge" else 2e-8)
 

@@ -229,7 +229,9 @@ def test_products_with_many_outputs(in_float32, dtype, store):
             assert_allclose(block.curvature_sums(loss, theta), curvatures @ rows, **tolerance)
             along = rows @ direction.T
             along = chances * (along - (chances * along).sum(axis=1, keepdims=True))
-            assert_allclose(block.hessp(loss, theta, direction), weights * along.T @ rows, **tolerance)
+            assert_allclose(
+                block.hessp(loss, theta, direction), weights * along.T @ rows, **tolerance
+            )
 
 
 @pytest.mark.parametrize("count", [1, 8, 33, 70])

@@ -30,7 +30,9 @@ def test_a_sketch_inverts_its_matrix(m, may_copy, dtype, order, monkeypatch):
     origin, centre, scale = rng.uniform(1, 3, (3, 50))
     rows, row_scale = rng.permutation(100)[:m], rng.uniform(0, 0.1, m)
     parts = {"rows": rows, "row_scale": row_scale, "centre": centre, "scale": scale}
-    made = sketch.Sketch(block=DenseBlock(X, origin=origin), dtype=dtype, may_copy=may_copy, **parts)
+    made = sketch.Sketch(
+        block=DenseBlock(X, origin=origin), dtype=dtype, may_copy=may_copy, **parts
+    )
     S = row_scale[:, None] * (X[rows] - origin - centre) * scale
     vectors = np.column_stack([rng.standard_normal((3, 50)), np.zeros(3)])
     expected = np.linalg.solve(np.eye(50) + S.T @ S, vectors[:, :-1].T).T
@@ -88,7 +90,10 @@ def test_correlated_tables_take_few_passes(loss, make, shape, first, caplog):
         assert result.loss == pytest.approx(least, 1e-8)
     else:
         _, slopes, level = reference.cost(X, y, result.coef, result.intercept, loss, 1e-3)
-        assert ((slopes - level * X.mean(axis=0)) ** 2).sum() / 2e-3 < 1e-8 * result.loss
+        gradient, chances = np.append(slopes, level), result.predict_proba(X)[:, 1]
+        rows = np.column_stack([X, np.ones(len(y))]) * np.sqrt(chances * (1 - chances))[:, None]
+        hessian = rows.T @ rows / len(y) + np.diag([1e-3] * shape[1] + [0])
+        assert gradient @ np.linalg.solve(hessian, gradient) / 2 < 1e-8 * result.loss
 
 
 def test_a_large_table_in_chunks_gets_a_sketch_too(caplog):

@@ -15,17 +15,19 @@ from gdfast._data.shuffle import row_orders
 from gdfast._problem.prepared import ColumnStatistics
 from gdfast._problem.problem import Problem
 from gdfast._solvers.convergence import Convergence
-from gdfast._solvers.duality import lower_bound
+from gdfast._solvers.duality import lower_bound, softmax_bound
 from gdfast._solvers.trace import Attempted, Details, Epoch
 from gdfast._types import Array
 
 NARROW = 100  # columns; on fewer, and
 STIFF = 30  # on stiffer problems, a kink is quicker with a matrix; a smooth loss, on less stiff
 LEAST_L2 = 0.01  # of l1: under a weaker one, few coefficients follow a row's step
+LEAST_TOL = 1e-13  # a duality gap is the difference of two sums, and has their rounding
 PATIENCE = 40  # epochs in which the gap must halve: columns in very different units stall it
 MOST_SWEEPS = 20  # in an epoch
 FEW_ROWS = 1 / 16  # of them all: so few are all revisited, however little they gained
 ROWS_PER_CALL = 2**16  # so that Ctrl-C is heard
+MOST_VARIABLES = 2**23  # under softmax: 270 MB
 BLOCK_ROWS = 400
 EPOCHS_PER_BLOCK = 4
 FIRST_BLOCK = 8  # the epoch, by which the easy problems are done
@@ -35,7 +37,8 @@ def pays(problem: Problem, columns: ColumnStatistics, has_matrix: bool) -> bool:
     penalty = problem.penalty
     loss = problem.loss
     n = problem.source.n
-    is_possible = penalty.is_strongly_convex and problem.k == 1 and not loss.is_exponential
+    has_room = problem.k == 1 or (loss.couples_outputs and n * problem.k <= MOST_VARIABLES)
+    is_possible = penalty.is_strongly_convex and has_room and not loss.is_exponential
     if not (is_possible and problem.source.work.has_cheap_row_steps):
         return False
     # The epochs needed grow with how far one row can move its own score.
@@ -52,18 +55,18 @@ class DualAscent:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.block = block = problem.source.whole()
-        self.weights = block.response.weights_or_ones()
+        self.weights = block.response.weights_or_ones()[:, None]
         self.state = kernels.DualState(
             block.rows,
             problem.row_loss.kernel(),
-            problem.constant_model()[0, -1],
+            problem.constant_model(),
             l2=problem.penalty.l2,
             l1=problem.penalty.l1,
             weight=problem.source.targets.weight,
             fit_intercept=problem.fit_intercept,
             threads=block.threads,
         )
-        self.slopes, self.offsets, _, self.gives = self.state.points.T
+        self.slopes, self.offsets, _, self.gives = np.moveaxis(self.state.points, 2, 0)
         self.earlier_slopes = self.slopes.copy()
         self.rng = np.random.default_rng(0)
 
@@ -87,25 +90,46 @@ class DualAscent:
         """Newton's method on the rows that have moved most since the last call."""
         moves = (self.slopes - self.earlier_slopes) * self.weights * (self.gives > 0)
         self.earlier_slopes = self.slopes.copy()
-        moves *= moves * (self.state.norms + 1e-300)
-        rows = np.argsort(moves)[-BLOCK_ROWS:]
-        if not is_due or not len(rows := rows[moves[rows] > 0]):
-            return
-        part = self.block.take_rows(rows)
-        scores = part.matvec(self.state.parameters())[:, 0]
-        changes = self.state.step_on_block(rows, part.outer_gram(self.state.metric()), scores)
-        self.state.add(part.rmatvec(changes))
+        sizes = np.abs(moves).max(axis=1) * np.sqrt(self.state.norms + 1e-300)
+        rows = np.argsort(sizes)[-BLOCK_ROWS:]
+        if is_due and len(rows := rows[sizes[rows] > 0]):
+            part = self.block.take_rows(rows)
+            products = part.outer_gram(self.state.metric())
+            scores = part.matvec(self.state.parameters())
+            self.state.add(part.rmatvec(self._solve_block(rows, products, scores, moves[rows])))
+
+    def _solve_block(self, rows: Array, products: Array, scores: Array, moves: Array) -> Array:
+        return self.state.step_on_block(rows, products, scores[:, 0])
 
     def bound(self) -> float:
-        return lower_bound(self.problem, self.slopes * self.weights, self.offsets * self.weights)
+        slopes, offsets = (self.weights * part for part in (self.slopes, self.offsets))
+        return lower_bound(self.problem, slopes[:, 0], offsets[:, 0])
 
 
-def descend(problem: Problem, theta: Array, convergence: Convergence) -> Attempted:
-    """Returns the best parameters, with a termination if they have converged."""
-    ascent = DualAscent(problem)
+class SoftmaxAscent(DualAscent):
+    def _solve_block(self, rows: Array, products: Array, scores: Array, moves: Array) -> Array:
+        """Each row trades between the two classes that have moved most, the rarer one first."""
+        pairs = np.argsort(moves, axis=1)[:, [0, -1]]
+        chances = np.take_along_axis(self.gives[rows], pairs, 1)
+        pairs = np.ascontiguousarray(np.take_along_axis(pairs, chances.argsort(axis=1), 1))
+        classes = np.arange(self.problem.k)
+        signs = (pairs[:, :1] == classes).astype(float) - (pairs[:, 1:] == classes)
+        products *= np.einsum("ac,bc->ab", signs, signs)
+        odds = (signs * scores).sum(axis=1)
+        return np.asarray(signs * self.state.step_on_block(rows, products, odds, pairs))
+
+    def bound(self) -> float:
+        return softmax_bound(self.problem, self.weights * self.slopes, self.weights * self.offsets)
+
+
+def descend(
+    problem: Problem, columns: ColumnStatistics, theta: Array, convergence: Convergence
+) -> Attempted:
+    ascent = (SoftmaxAscent if problem.loss.couples_outputs else DualAscent)(problem)
     value = problem.value(theta)
     last_gap = math.inf
     halved_at = 0
+    termination = None
     for epoch in count(1):
         if epoch % EPOCHS_PER_BLOCK == 0:
             ascent.step_on_block(is_due=epoch >= FIRST_BLOCK)
@@ -119,11 +143,12 @@ def descend(problem: Problem, theta: Array, convergence: Convergence) -> Attempt
         if gap <= allowed:
             gap = value - ascent.bound()
             if termination := convergence.judge(gap, scale, 0.0):
-                return theta, termination
+                break
         if gap < last_gap / 2:
             last_gap = gap
             halved_at = epoch
         yield Epoch(theta, value, details=Details(gap, events=("dual sweep",)))
         if epoch - halved_at >= PATIENCE:
             break
-    return theta, None
+    theta = columns.without_constants(theta)
+    return Epoch(theta, problem.value(theta), termination, Details(gap, events=("dual sweep",)))

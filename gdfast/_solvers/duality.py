@@ -28,3 +28,22 @@ def lower_bound(problem: Problem, slopes: Array, offsets: Array) -> float:
     above_least = float((factors * offsets).sum()) / weight - float(factors.min()) * least
     gradient = problem.source.whole().rmatvec((factors * slopes)[:, None] / weight)
     return problem.penalty.dual_value(above_least, gradient) + least
+
+
+def softmax_bound(problem: Problem, slopes: Array, entropies: Array) -> float:
+    """The same for softmax, whose slopes and offsets, the entropies, have a column for each class.
+
+    To balance the slopes, every row's probabilities are mixed with a little of one distribution.
+    """
+    block = problem.source.whole()
+    targets = problem.source.targets
+    mixed = slopes / targets.weight
+    share = 0.0
+    if problem.fit_intercept:
+        imbalance = mixed.sum(axis=0)
+        share = min(float((imbalance / (targets.mean + 1e-300)).max(initial=0.0)), 1.0)
+        weights = block.response.weights_or_ones()[:, None] / targets.weight
+        others = share * (targets.mean - (block.response.y == np.arange(problem.k)))
+        mixed = (1 - share) * mixed + weights * (others - (1 - share) * imbalance)
+    linear = (1 - share) * float(entropies.sum()) / targets.weight
+    return problem.penalty.dual_value(linear, block.rmatvec(mixed))

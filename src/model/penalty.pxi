@@ -182,15 +182,16 @@ cdef class Penalty:
 
         The loss must also be at least 0, so that the plane may be scaled down.
         """
-        cdef Py_ssize_t j
+        cdef Py_ssize_t c, j
         cdef double excess
         cdef double squares = 0
         cdef double largest = 0
-        require(gradient.shape[0] == 1 and gradient.shape[1] >= self.d, "wrong shape")
-        for j in range(self.d):
-            excess = soft_threshold(gradient[0, j], self.l1)
-            squares += excess * excess
-            largest = max(largest, fabs(gradient[0, j]))
+        require(gradient.shape[1] == self.d + 1, "wrong shape")
+        for c in range(gradient.shape[0]):
+            for j in range(self.d):
+                excess = soft_threshold(gradient[c, j], self.l1)
+                squares += excess * excess
+                largest = max(largest, fabs(gradient[c, j]))
         cdef double scaled = linear * (self.l1 / largest if largest > self.l1 else 1.0)
         return max(scaled, linear - squares / (2 * self.l2)) if self.l2 else scaled
 

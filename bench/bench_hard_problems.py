@@ -74,9 +74,9 @@ def race_peer(benchmark, measure, measure_once, case, loss, library, solve):
     problem, error, target = prepared(case, loss)
     to_beat = fastest_peer.get((case, loss), PATIENCE)
     flops = hard_peers.MATRICES.get(library, 0) * problem.work * min(problem.X.shape)
-    if flops * problem.X.itemsize / FLOPS > to_beat:
+    if flops * problem.X.dtype.itemsize / FLOPS > to_beat:
         pytest.skip("its matrices alone take longer")
-    rate = 3e9 if problem.sparse else 1e9 * problem.X.itemsize  # entries a second, at best
+    rate = 3e9 if problem.sparse else 1e9 * problem.X.dtype.itemsize  # entries a second, at best
     problem = problem._replace(most_seconds=1.1 * to_beat, most_work=rate * to_beat / 3 + 1e8)
     rows = slice(None, None, max(len(problem.y) // 2000, 1))
     if library in hard_peers.LBFGS:  # to warm it up

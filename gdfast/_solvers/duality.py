@@ -11,9 +11,9 @@ def balancing(slopes: Array) -> Array:
     # NumPy's sums are pairwise, and a bound is only as good as this balance.
     up = float(np.maximum(slopes, 0.0).sum())
     down = -float(np.minimum(slopes, 0.0).sum())
-    return np.where(
-        (slopes > 0) == (up > down), min(up, down) / max(up, down) if up != down else 1.0, 1.0
-    )
+    ratio = min(up, down) / max(up, down) if up != down else 1.0
+    is_heavier = (slopes > 0) == (up > down)
+    return np.where(is_heavier, ratio, 1.0)
 
 
 def lower_bound(problem: Problem, slopes: Array, offsets: Array) -> float:

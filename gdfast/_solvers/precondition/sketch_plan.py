@@ -18,6 +18,13 @@ FIRST_PRICE = 5  # passes
 GROWTH = 1.2  # between the sizes that are considered
 PARTIAL = 0.6  # of the smaller side: a sketch with more rows should have all that it needs
 TALL = 2.5  # times the columns: so many rows need no shift
+# Rough guesses at what another sketch would save.
+SIZE_POWER = 0.75  # the passes fall as this power of its size
+LOG_FALL = 16  # of the excess, that a complete one must bring about
+LAST_PASSES = 4  # that even an exact one takes
+STALE_SHARE = 0.5  # of the passes, left after an update for curvature that has moved
+FLOAT64_SHARE = 0.25  # the same, after lifting float32's floor on the shift
+WORTHWHILE = 0.75  # of the time that is left: a change must promise less
 
 
 class Plan(NamedTuple):
@@ -58,9 +65,9 @@ class Planner:
     def _iteration(self, plan: Plan) -> float:
         """A pass and a solve, in passes."""
         side = min(plan.size, self.d)
-        rows = (
-            0 if plan.size >= self.d else plan.size if self.may_copy(plan) else 2 * self.pool_size
-        )
+        rows = 0  # that a solve reads
+        if plan.size < self.d:
+            rows = plan.size if self.may_copy(plan) else 2 * self.pool_size
         return 1 + (rows * self.d + side * side) / (self.costs.work.n * self.d)
 
     def _is_complete(self, plan: Plan) -> bool:
@@ -89,10 +96,10 @@ class Planner:
 
     def _passes_with(self, plan: Plan, now: Plan, left: float) -> float:
         """A guess at the passes that would be left, where `now` has `left` to go."""
-        passes = left * math.pow(now.size / plan.size, 0.75)
+        passes = left * math.pow(now.size / plan.size, SIZE_POWER)
         if self._is_complete(plan):
             shrinkage = self.d / plan.size * (1 - plan.size / self.costs.work.n)
-            passes = min(passes, 4 + 16 / -math.log(min(shrinkage, 0.9) + 1e-9))
+            passes = min(passes, LAST_PASSES + LOG_FALL / -math.log(min(shrinkage, 0.9) + 1e-9))
         return passes
 
     def better(self, now: Plan, left: float, is_stale: bool, is_floored: bool) -> Plan | None:
@@ -101,7 +108,7 @@ class Planner:
         `is_stale`: the curvature has moved. `is_floored`: rounding has set the shift.
         """
         left = min(left, 1e6)
-        hoped = left / 2 if is_stale else left
+        hoped = STALE_SHARE * left if is_stale else left
         plans = [plan for plan in self._plans(now.dtype) if plan.size >= now.size + (not is_stale)]
         totals = {
             plan: self.price(plan) + self._passes_with(plan, now, hoped) * self._iteration(plan)
@@ -110,6 +117,6 @@ class Planner:
         if is_floored and now.dtype is np.float32:
             for plan in self._plans(np.float64):
                 if plan.size >= now.size:
-                    totals[plan] = self.price(plan) + left / 4 * self._iteration(plan)
+                    totals[plan] = self.price(plan) + FLOAT64_SHARE * left * self._iteration(plan)
         best = min(totals, key=totals.__getitem__, default=None)
-        return best if best and totals[best] < 0.75 * left * self._iteration(now) else None
+        return best if best and totals[best] < WORTHWHILE * left * self._iteration(now) else None

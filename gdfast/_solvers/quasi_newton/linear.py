@@ -49,9 +49,7 @@ class SubsampledNewton(DescentMethod):
         self.pushes = 0
         self.pushed_from = math.inf  # the cost before the last one
         self.looks = 0
-        self.drift = (
-            1.0  # by which the preconditioner overstated a row's curvature, at the last gap
-        )
+        self.drift = 1.0  # by which the preconditioner overstated a curvature, at the last gap
 
     def evaluate(self, x: Array) -> Point:
         self.descent.count_pass()
